@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .errors import InputError, unknown
-from .presets import BUILT_IN, MODELS, preset_values
+from .presets import BUILT_IN, MODEL_NAMES, preset_values
 
 # %% ../nbs/01_config.ipynb #da2625bb
 AUTO: Any = "auto"
@@ -83,10 +83,9 @@ def _names(value: object) -> str:
 
 
 def _models(value: object) -> str:
-    known = [*MODELS, *(f"{model}+cache" for model in MODELS)]
     for name in _names(value).split(","):
-        if name not in known:
-            raise unknown("model", name, known)
+        if name not in MODEL_NAMES:
+            raise unknown("model", name, MODEL_NAMES)
     return _names(value)
 
 

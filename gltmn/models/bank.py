@@ -54,6 +54,10 @@ class Slots:
         for name, tensor in self.slots.items():
             self.slots[name] = torch.cat((tensor, tensor[source : source + 1]))
 
+    def load_slots(self, state: State) -> None:
+        for name, tensor in self.slots.items():
+            self.slots[name] = state[name].to(tensor.device, copy=True)
+
 # %% ../../nbs/models/02_bank.ipynb #3ae18cd3
 _BYTES_NEAR_A_CORE = 1_300_000
 
@@ -192,5 +196,5 @@ class Bank(Slots):
         return self.slots | {"batches": torch.tensor(self.batches)}
 
     def load_state_dict(self, state: State) -> None:
-        self.slots = {name: state[name].to(self.device) for name in self.slots}
+        self.load_slots(state)
         self.batches = int(state["batches"])

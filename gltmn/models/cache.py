@@ -48,7 +48,7 @@ class Cached(NeuralLearner):
     def _similarities(self, steps: int, rows: int) -> Tensor:
         """Of each step's state to the stored keys and then this batch's: [rows, steps, entries + steps]."""
         hidden = self.model.by_id(self.model.bank.hidden())
-        heard = self.model.used_weights().abs().expand(-1, steps * rows).unflatten(1, (steps, rows))
+        heard = self.model.used_weights.abs().expand(-1, steps * rows).unflatten(1, (steps, rows))
         heard = heard / heard.sum(0).clamp(min=1e-12)
         self._keys, queries = (h.permute(2, 1, 0, 3).flatten(2) for h in (hidden, hidden * heard[..., None]))
         stored = self.state["keys"]
@@ -95,12 +95,15 @@ class Cached(NeuralLearner):
         stored = self.state["keys"]
         if stored.shape[2] < self._keys.shape[2]:
             stored = torch.nn.functional.pad(stored, (0, self._keys.shape[2] - stored.shape[2]))
-        self.state["keys"] = torch.cat((stored, self._keys), 1)[:, -self.size :]
-        self.state["tokens"] = torch.cat((self.state["tokens"], targets.T), 1)[:, -self.size :]
+        expired = max(0, stored.shape[1] + len(targets) - self.size)
+        for name, old, new in (("keys", stored, self._keys), ("tokens", self.state["tokens"], targets.T)):
+            self.state[name] = torch.cat((old[:, expired:], new[:, -self.size :]), 1)
 
     def state_dict(self) -> State:
         return nest(model=self.model.state_dict(), cache=self.state)
 
     def load_state_dict(self, state: State) -> None:
         self.model.load_state_dict(part(state, "model"))
-        self.state = {name: tensor.to(self.model.bank.device) for name, tensor in part(state, "cache").items()}
+        self.state = {
+            name: tensor.to(self.model.bank.device, copy=True) for name, tensor in part(state, "cache").items()
+        }

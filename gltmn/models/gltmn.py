@@ -29,6 +29,7 @@ class Product(NeuralLearner):
     def predict(self, inputs: Tensor) -> Tensor:
         self._inputs = inputs
         self._combined = self._forward(0)
+        self.used_weights = self.by_id(self._weights)  # [modules, 1 or tokens], for the log and the cache
         return self._combined.log_softmax(1).view(*inputs.shape, -1)
 
     def learn(self, targets: Tensor) -> None:
@@ -47,10 +48,6 @@ class Product(NeuralLearner):
     def by_id(self, by_slot: Tensor) -> Tensor:
         """Rows in the order of module ids."""
         return by_slot
-
-    def used_weights(self) -> Tensor:
-        """The weights of the last prediction, by module id: [modules, 1 or tokens]."""
-        return self.by_id(self._weights)
 
     def state_dict(self) -> State:
         return nest(bank=self.bank.state_dict(), weights=self.weights.state_dict())

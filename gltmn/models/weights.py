@@ -69,7 +69,7 @@ class FastWeights(Weights, Slots):
     """One weight for each module, refitted on every batch."""
 
     def __init__(self, modules: int, normalize: bool, seed: int, device: torch.device) -> None:
-        self.normalize, self.device = normalize, device
+        self.normalize = normalize
         self.slots = {"raw": uniform((modules,), 0.1, torch.Generator().manual_seed(seed)).to(device)}
 
     def _weights(self, raw: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ class FastWeights(Weights, Slots):
         return dict(self.slots)
 
     def load_state_dict(self, state: State) -> None:
-        self.slots = {name: state[name].to(self.device) for name in self.slots}
+        self.load_slots(state)
 
 # %% ../../nbs/models/03_weights.ipynb #c2c318dc
 def _blocks(logits: Tensor) -> list[slice]:
@@ -134,7 +134,7 @@ class AdamWeights(FastWeights):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self.count = state["count"].to(self.device)
+        self.count.copy_(state["count"])
 
 # %% ../../nbs/models/03_weights.ipynb #6a6c6c92
 class NewtonWeights(FastWeights):

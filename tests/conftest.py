@@ -1,0 +1,54 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TINY, made_up_text
+
+from gltmn.experiment import Config, run
+
+# Models here are tiny, and a second thread only slows them. Child processes must round as this one does.
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def texts():
+    return {"one": made_up_text("abcdé", 1), "two": made_up_text("cdxyč", 2)}
+
+
+@pytest.fixture
+def corpus(texts, tmp_path):
+    (folder := tmp_path / "corpus").mkdir()
+    for name, text in texts.items():
+        (folder / f"{name}.txt").write_text(text, encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A run with a report, whose class and folder names are as awkward as names get."""
+    names = ["<img src=x onerror=alert(1)>", "$x^$ & </script>", "_日本語 {{7*7}}"]
+    texts = {name: made_up_text(letters, 0) for name, letters in zip(names, ("abc<", "def$", "gh&>"), strict=True)}
+    out = tmp_path_factory.mktemp("reports") / "<b>run & 'co'"
+    return run(Config(**TINY | {"corpus": texts, "fragments": 24, "models": "gltmn,lstm,lstm+cache", "out": out}))
+
+
+@pytest.fixture(scope="session")
+def browser():
+    program = os.environ.get("CHROMIUM") or next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH, and CHROMIUM is not set.")
+    from playwright.sync_api import sync_playwright
+
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=Path(program), args=offline)

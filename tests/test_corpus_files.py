@@ -1,0 +1,97 @@
+"""A corpus as people really save it gives the clean corpus's losses."""
+
+import gzip
+import os
+import subprocess
+import unicodedata
+from pathlib import Path
+
+import pytest
+from helpers import BIN, TINY, flags, losses, made_up_text
+
+from gltmn.data.stream import make_stream
+from gltmn.errors import InputError
+from gltmn.experiment import Config, run
+
+
+def halves(text):
+    lines = text.splitlines(keepends=True)
+    return "".join(lines[:30]).rstrip("\n"), "".join(lines[30:])
+
+
+FORMS = {
+    "bom": lambda name, text: {f"{name}.txt": text.encode("utf-8-sig")},
+    "crlf": lambda name, text: {f"{name}.txt": text.replace("\n", "\r\n").encode()},
+    "cr": lambda name, text: {f"{name}.txt": text.replace("\n", "\r").encode()},
+    "decomposed": lambda name, text: {f"{name}.txt": unicodedata.normalize("NFD", text).encode()},
+    "blank lines": lambda name, text: {f"{name}.txt": ("\n" + text.replace("\n", " \n\n \t\n")).encode()},
+    "upper case": lambda name, text: {f"{name}.TXT": text.encode()},
+    "gzip": lambda name, text: {f"{name}.txt.gz": gzip.compress(text.encode("utf-8-sig"))},
+    "folders": lambda name, text: {f"{name}/{n}.txt": half.encode("utf-8-sig") for n, half in enumerate(halves(text))},
+    "strays": lambda name, text: {
+        f"{name}.txt": text.encode(),
+        f"._{name}.txt": b"\xff",
+        ".DS_Store": b"\xff",
+        f".ipynb_checkpoints/{name}-checkpoint.txt": b"old",
+        "notes.md": b"about",
+    },
+    "calm": lambda name, text: {f"{name}.txt": text.encode(), f"vocab/{name}.vocab": b"a\n", "cache/x.cache": b"\xff"},
+}
+
+
+def losses_of(corpus, level, out):
+    return losses(run(Config(**TINY, corpus=corpus, level=level, models="lstm", out=out), report=False)["lstm"].path)
+
+
+@pytest.mark.parametrize("level", ["char", "word"])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_messy_folder_gives_the_losses_of_clean_strings(form, level, texts):
+    for name, text in texts.items():
+        for file, content in FORMS[form](name, text).items():
+            Path("messy", file).parent.mkdir(parents=True, exist_ok=True)
+            Path("messy", file).write_bytes(content)
+    assert losses_of("messy", level, "a") == losses_of(texts, level, "b")
+
+
+def test_the_locale_makes_no_difference(corpus):
+    (corpus / "two.txt").rename(corpus / "čeština.txt")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run(
+        [BIN / "gltmn", "run", *flags(**TINY, corpus=corpus, models="lstm", out="a")], env=ascii_only, check=True
+    )
+    subprocess.run([BIN / "gltmn", "score", "a/lstm/losses.jsonl"], env=ascii_only, check=True)
+    assert losses("a/lstm") == losses_of(corpus, "char", "b")
+    assert "čeština" in Path("a/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("three.txt", "déjà vu".encode("cp1252"), "three.txt is not UTF-8"),
+        ("three.txt", "déjà vu".encode("utf-16"), "three.txt is not UTF-8"),
+        ("three.txt.gz", gzip.compress(b"text " * 100)[:-9], "three.txt.gz cannot be read"),
+        ("one.txt.gz", gzip.compress(b"text"), "are both the class 'one'"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name(name, content, message, corpus):
+    (corpus / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        make_stream(Config(**TINY, corpus=corpus))
+
+
+@pytest.mark.parametrize("line_break", ["\n", " "])
+def test_only_the_start_of_a_huge_file_is_read(line_break, corpus):
+    with (corpus / "one.txt").open("wb") as file:
+        file.write(made_up_text("abc", 0).replace("\n", line_break).encode() * 60 + b"\xff")  # reading this far fails
+        file.truncate(2 * 10**9)
+    assert len(make_stream(Config(**TINY, corpus=corpus))) == 18
+
+
+def test_a_chinese_corpus_survives_the_paper_preset():
+    texts = {
+        name: made_up_text([chr(first + n) for n in range(3000)], 0, lines=80)
+        for name, first in (("a", 0x4E00), ("b", 0x6000))
+    }
+    for level in ("char", "word"):
+        stream = make_stream(Config(**TINY, corpus=texts, level=level, preset="paper"))
+        assert len(stream) == 18 and len(stream.vocabulary) > 200

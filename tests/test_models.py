@@ -1,0 +1,168 @@
+"""What every model promises, and what GLTMN's memory does."""
+
+import math
+from statistics import fmean
+
+import pytest
+import torch
+from helpers import TINY
+from torch.testing import assert_close
+
+from gltmn.bench.reference import PlainGLTMN
+from gltmn.config import Config
+from gltmn.models import bank
+from gltmn.models.catalogue import make_learner
+from gltmn.presets import MODEL_NAMES
+
+VOCABULARY = 11
+
+
+def build(model, **changes):
+    return make_learner(Config(**TINY | changes), model, VOCABULARY, classes=2)
+
+
+def noise(batches, seed=0):
+    text = torch.randint(VOCABULARY, (20 * batches + 1, 10), generator=torch.Generator().manual_seed(seed))
+    return list(zip(text[:-1].split(20), text[1:].split(20), strict=True))
+
+
+def patterns(batches):
+    """Text that can be learned, whose rule changes every five batches."""
+    return [(inputs, (inputs * (1 + n // 5 % 3) + 1) % VOCABULARY) for n, (inputs, _) in enumerate(noise(batches))]
+
+
+def train(learner, batches):
+    scores = []
+    for inputs, targets in batches:
+        scores.append(-learner.predict(inputs).gather(2, targets[..., None]).mean().item())
+        learner.learn(targets)
+    return scores
+
+
+@pytest.mark.parametrize(
+    ("model", "changes"),
+    [(model, {}) for model in MODEL_NAMES] + [("gltmn+cache", {"cache_mode": "global", "layers": 2, "solver": "adam"})],
+)
+@pytest.mark.parametrize("trained_for", [0, 10])
+def test_later_tokens_do_not_change_earlier_predictions(model, changes, trained_for):
+    learner = build(model, dropout=0.2, weight_steps=3, **changes)
+    train(learner, patterns(trained_for) if trained_for else [])
+    inputs = noise(1, seed=1)[0][0]
+    expected = learner.predict(inputs).clone()
+    assert_close(expected.logsumexp(2), torch.zeros(20, 10))
+    for step in (1, 7, 19):
+        changed = torch.cat((inputs[:step], (inputs[step:] + 1) % VOCABULARY))
+        predicted = learner.predict(changed)
+        assert torch.equal(predicted[:step], expected[:step])
+        assert not torch.equal(predicted[step], expected[step])
+
+
+@pytest.mark.parametrize("model", MODEL_NAMES)
+def test_no_model_beats_the_entropy_of_noise(model):
+    loss = fmean(train(build(model, iterations=2, lr=0.01), noise(40)))
+    assert math.log(VOCABULARY) - 0.002 < loss < math.log(VOCABULARY) + 0.3
+
+
+@pytest.mark.parametrize("model", MODEL_NAMES)
+def test_every_model_learns_and_the_seed_decides_its_losses(model):
+    batches = patterns(5) * 6
+    first, again, other = (train(build(model, dropout=0.1, lr=0.05, seed=seed), batches) for seed in (0, 0, 1))
+    assert first == again != other
+    assert first[-1] < 0.6 * first[0]
+
+
+def test_ltm_is_frozen_bit_for_bit_and_stm_is_not():
+    learner, before, stayed = build("gltmn", dropout=0.2, iterations=2), {}, 0
+    names = [name for name in learner.bank.slots if name != "state"]
+    for batch in patterns(110):
+        was_frozen = set(learner.memory.ltm)
+        train(learner, [batch])
+        tensors = [learner.by_id(learner.bank.slots[name]) for name in names]
+        now = {module: [tensor[module] for tensor in tensors] for module in range(len(learner.bank))}
+        for module in before:
+            assert all(map(torch.equal, before[module], now[module])) == (module in was_frozen)
+        stayed += len(was_frozen)
+        before = now
+    assert stayed > 100
+
+
+@pytest.mark.parametrize("model", ["gltmn", "gltmn+cache"])
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("cycles_before", [0, 1, 2, 3])  # from an empty LTM, to growth, to the limit
+def test_a_cycle_preserves_the_function(model, normalize, cycles_before):
+    with_cycle, without = (build(model, normalize=normalize, lr=0.02) for _ in range(2))
+    *earlier, last, probe = patterns(3 * cycles_before + 4)
+    for learner in (with_cycle, without):
+        train(learner, earlier)
+    getattr(without, "model", without).memory.period = 10**9
+    for learner in (with_cycle, without):
+        train(learner, [last])
+    assert getattr(with_cycle, "model", with_cycle).cycle and not getattr(without, "model", without).cycle
+    assert_close(with_cycle.predict(probe[0]), without.predict(probe[0]), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("model", "changes"),
+    [
+        ("gltmn", {}),
+        ("gltmn", {"iterations": 2, "clip": 0.01}),
+        ("gltmn", {"normalize": True, "stm": 3, "max_modules": 5}),
+        ("gltmn", {"max_modules": None, "layers": 1}),
+        ("plastic", {"weight_steps": 100}),
+    ],
+)
+def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, monkeypatch):
+    monkeypatch.setattr(bank, "group_size", lambda *_: 2)  # several groups, as at paper size
+    settings = TINY | {"solver": "adam", "weight_steps": 10, "weight_lr": 0.01, "layers": 2, "lr": 0.01, "window": 4}
+    config = Config(**settings | changes).resolve(model)
+    tuned = make_learner(config, model, VOCABULARY, classes=2)
+    plain = PlainGLTMN(tuned, config)
+    ours, theirs = train(tuned, patterns(30)), train(plain, patterns(30))
+    assert ours == pytest.approx(theirs, abs=2e-4)
+    assert max(ours) - min(ours) > 0.02
+    if model == "gltmn":
+        assert plain.stm == set(tuned.memory.stm)
+        assert len(tuned.bank) == (config.max_modules or 2 + 10)
+
+
+def test_the_gate_and_the_dropped_modules_get_the_gradients_of_autograd():
+    learner = build("poe", dropout=0.3, layers=2, clip=1e6)
+    (inputs, targets), spec = noise(1)[0], learner.bank.spec
+    own = {name: learner.bank.slots[name].clone().requires_grad_() for name in learner.bank.names}
+    learner.predict(inputs)
+
+    x = own["embedding"][:, inputs.flatten()] * learner.bank._masks[0]
+    for n in range(spec.layers):
+        h = c = torch.zeros(4, 10, spec.hidden)
+        outputs = []
+        for step in x.split(10, 1):
+            i, f, g, o = (step @ own[f"w{n}"] + h @ own[f"u{n}"] + own[f"bias{n}"].sum(1, keepdim=True)).chunk(4, 2)
+            c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+            outputs.append(h := o.sigmoid() * c.tanh())
+        x = torch.cat(outputs, 1) * learner.bank._masks[n + 1]
+    logits = x @ own["decoder"][:, :-1] + own["decoder"][:, -1:]
+    gate = learner.weights
+    weights = gate.net["output"](gate.net["lstm"](gate.net["embedding"](inputs))[0]).flatten(0, 1)
+    torch.nn.functional.cross_entropy(torch.einsum("tm,mtv->tv", weights, logits), targets.flatten()).backward()
+
+    learner.learn(targets)  # after one step, Adam's mean is a tenth of the gradient
+    for name, tensor in own.items():
+        assert_close(10 * learner.bank.slots[f"{name}.mean"], tensor.grad, atol=1e-9, rtol=1e-3)
+    for name, tensor in gate.net.named_parameters():
+        assert_close(10 * gate.means[name], tensor.grad, atol=1e-9, rtol=1e-3)
+
+
+def test_a_cache_leaves_the_model_under_it_alone():
+    plain, cached = build("gltmn"), build("gltmn+cache")
+    for learner in (plain, cached):
+        train(learner, patterns(12))
+    assert_close(cached.model.state_dict(), plain.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+@pytest.mark.parametrize("model", MODEL_NAMES)
+@pytest.mark.parametrize("solver", ["adam", "newton"])
+def test_cuda_agrees_with_the_cpu(model, solver):
+    batches = patterns(15)
+    on_gpu = train(build(model, solver=solver, device="cuda"), [(x.cuda(), y.cuda()) for x, y in batches])
+    assert on_gpu == pytest.approx(train(build(model, solver=solver), batches), abs=5e-3)

@@ -1,0 +1,149 @@
+"""A run from end to end, and everything that must stop one."""
+
+import json
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from helpers import TINY, flags, losses, snapshot
+
+from gltmn.cli import main
+from gltmn.errors import DivergedError, InputError
+from gltmn.experiment import Config, run
+from gltmn.presets import MODEL_NAMES
+
+
+@pytest.mark.parametrize("level", ["char", "word"])
+def test_every_model_fills_its_folder(corpus, level):
+    result = run(Config(**TINY, corpus=corpus, level=level, models=MODEL_NAMES), report=False)
+    assert result.path.parent == Path("reports") and list(result.models) == MODEL_NAMES
+    for name, model in result.models.items():
+        assert {p.name for p in fields(Config)} | {"format_version", "versions", "corpus_hash"} <= set(model.config)
+        assert {key for key, value in model.config.items() if value == "auto"} <= {"out", "cache_theta", "cache_share"}
+        first = json.loads((model.path / "losses.jsonl").read_text().splitlines()[0])
+        assert list(first) == ["loss", "domain", "domain_name", "sequence"]
+        assert model.log.drop(columns="loss").equals(result.first.log.drop(columns="loss")) and len(model.log) == 18
+        assert set(model.metrics["by_class"]) == {"one", "two"} and model.metrics["tokens_per_second"] > 0
+        assert model.has_memory == name.startswith("gltmn")
+    assert [event["copy"] for event in result["gltmn"].events] == [2, 3, None, None, None, None]
+
+
+def test_the_command_and_python_do_the_same_job(corpus, capsys):
+    assert main(["run", "--no-report", *flags(**TINY | {"lam": "0.6k"}, corpus=corpus, out="command")]) == 0
+    assert "perplexity" in capsys.readouterr().out
+    result = run(Config(**TINY, corpus=corpus), report=False)
+    for name, model in result.models.items():
+        assert losses(Path("command", name)) == losses(model.path)
+
+    assert main(["score", "--json", "command/gltmn/losses.jsonl"]) == 0
+    assert json.loads(capsys.readouterr().out).items() <= result["gltmn"].metrics.items()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"lamda": 5}, "Did you mean 'lam'?"),
+        ({"model": "lstm"}, "Did you mean 'models'?"),
+        ({"models": "gltmn,lsmt"}, "Did you mean 'lstm'?"),
+        ({"lam": 3}, "under one batch"),
+        ({"lam": "lots"}, "lam must be a whole number"),
+        ({"lam": "1e11"}, "at most 1,000,000,000 tokens"),
+        ({"stm": 5}, "larger than the size limit"),
+        ({"fragments": 3, "corpus": "words"}, "each of the 5 classes"),
+        ({"corpus": "wrods"}, "Did you mean 'words'?"),
+        ({"corpus": "no/such/folder"}, "does not exist"),
+        ({"corpus": "empty"}, "has no text"),
+        ({"corpus": "alone"}, "only one class"),
+        ({"corpus": "blank"}, "'b' is empty"),
+        ({"corpus": "corpus/one.txt"}, "is a file"),
+        ({"corpus": "words", "languages": "en,zz"}, "Unknown language 'zz'"),
+        ({"lam": "100k"}, "Too little text"),
+        ({"device": "cuda:99"}, "CUDA GPUs"),
+        ({"hidden": "1M"}, "Lower one of: hidden"),
+        ({"models": "lstm+cache", "cache_size": "1e11"}, "Lower one of: cache_size"),
+        ({"out": "corpus/one.txt"}, "Cannot write"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(parameters, message, corpus, texts, capsys):
+    for folder, files in {
+        "empty": {},
+        "alone": {"a": texts["one"]},
+        "blank": {"a": texts["one"], "b": "\n \n"},
+    }.items():
+        Path(folder).mkdir()
+        for name, text in files.items():
+            Path(folder, f"{name}.txt").write_text(text, encoding="utf-8")
+    before = set(Path().rglob("*"))
+    assert main(["run", *flags(**TINY | {"corpus": corpus} | parameters)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert set(Path().rglob("*")) == before
+
+
+def test_a_diverged_run_stops_and_keeps_its_log(corpus):
+    with pytest.raises(DivergedError, match="lstm diverged.*lower lr"):
+        run(Config(**TINY, corpus=corpus, models="lstm", lr=1e6, out="run"))
+    assert 0 < len(losses("run/lstm")) < 18 and not Path("run/lstm/metrics.json").exists()
+
+
+def test_one_run_never_overwrites_another(corpus):
+    def go(**changes):
+        return run(Config(**TINY | {"corpus": corpus, "models": "lstm"} | changes), report=False)
+
+    first = go()
+    before = snapshot(first.path)
+    assert len({first.path, go(lr=0.1).path, go(seed=1).path}) == 3
+    with pytest.raises(InputError, match="lr was .* and is now 0.1"):
+        go(lr=0.1, out=first.path)
+    with pytest.raises(InputError, match="seed was 0"):
+        go(seed=1, models="poe", out=first.path)
+    assert go().path == first.path
+
+    (corpus / "one.txt").write_text("new " + (corpus / "one.txt").read_text(encoding="utf-8"), encoding="utf-8")
+    assert go().path != first.path
+    with pytest.raises(InputError, match="text of the corpus has changed"):
+        go(out=first.path)
+    assert snapshot(first.path) == before
+
+    Path("theirs/lstm").mkdir(parents=True)
+    Path("theirs/lstm/losses.jsonl").write_text("precious")
+    with pytest.raises(InputError, match="not part of a gltmn run"):
+        go(out="theirs")
+
+
+def test_training_needs_no_notebook_or_plotting_library(corpus):
+    absent = [
+        "nbdev",
+        "fastcore",
+        "IPython",
+        "plotly",
+        "matplotlib",
+        "seaborn",
+        "sklearn",
+        "scipy",
+        "wordfreq",
+        "pooch",
+    ]
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from gltmn.cli import main; sys.exit(main())"
+    arguments = flags(**TINY, corpus=corpus, level="word", models="gltmn+cache,poe", out="run")
+    done = subprocess.run([sys.executable, "-c", program, "run", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Make the report elsewhere" in done.stderr and Path("run/poe/metrics.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ('{"loss": 1.0}', "entry 1: there is no 'domain'"),
+        ('{"loss": NaN, "domain": 0, "domain_name": "a", "sequence": 0}', "the loss is nan"),
+        ('{"loss": 1, "domain": 0, "domain_name": "a", "sequence": 0}\n{"loss": 1, "dom', "entry 2: not a JSON object"),
+        ("\n".join(f'{{"loss": 1, "domain": 0, "domain_name": "a", "sequence": {n}}}' for n in (1, 0)), "two runs"),
+    ],
+)
+def test_score_names_what_is_wrong_with_a_log(content, message, capsys):
+    Path("log.jsonl").write_text(content)
+    assert main(["score", "log.jsonl"]) == 2
+    assert message in capsys.readouterr().err
