@@ -223,7 +223,8 @@ class Config:
         values = preset_values(self.preset, level, kind) | {"level": level, "split": split}
         if kind != "gltmn" and isinstance(self.max_modules, int):
             values["stm"] = min(values["stm"], self.max_modules)  # unused by this model, so it must not be in the way
-        return replace(self, models=model, **{k: v for k, v in values.items() if getattr(self, k) == AUTO})
+        chosen: dict[str, Any] = {name: value for name, value in values.items() if getattr(self, name) == AUTO}
+        return replace(self, models=model, **chosen)
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r:.80}' for name, value in self.changes().items())})"

@@ -51,16 +51,14 @@ class Plan:
         return record(self.folder / model, self.config, self.stream, self.descriptions[model])
 
     def __str__(self) -> str:
-        stream, costs = self.stream, self.costs.values()
-        seconds = len(stream) * sum(cost.seconds(self.device) for cost in costs)
+        stream, costs, outlook = self.stream, self.costs.values(), "Every model has finished already."
+        if costs:
+            time = tqdm.format_interval(len(stream) * sum(cost.seconds(self.device) for cost in costs))
+            outlook = f"Rough estimate on {self.device}: {time} and {max(cost.memory for cost in costs) / 1e9:.1f} GB"
         return (
             f"{len(stream) * self.config.batch_tokens:,} tokens in {stream.fragments[-1] + 1} fragments of "
             f"{len(stream.classes)} classes, with a vocabulary of {len(stream.vocabulary):,}, into {self.folder}\n"
-            + (
-                f"Estimate on {self.device}: {tqdm.format_interval(seconds)} and {max(c.memory for c in costs) / 1e9:.1f} GB"
-                if costs
-                else "Every model has finished already."
-            )
+            + outlook
         )
 
 # %% ../nbs/05_experiment.ipynb #c957c49b

@@ -12,12 +12,28 @@ import sys
 import time
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
+import zmq
 from papermill.engines import NBClientEngine
+from traitlets.config import Config
 
 # %% ../nbs/09_papermill_hook.ipynb #45a93d25
 class Engine(NBClientEngine):  # type: ignore[misc]
-    """Papermill's own engine. It is registered only so that papermill imports this module."""
+    """Papermill's own engine, with the kernel's connection encrypted where it can be. Otherwise ipykernel warns."""
+
+    @classmethod
+    def execute_managed_notebook(cls, *args: Any, **kwargs: Any) -> Any:
+        settings = Config({"KernelManager": {"transport_encryption": "auto" if zmq.has("curve") else "disabled"}})
+        return super().execute_managed_notebook(*args, config=settings, **kwargs)
+
+
+# How many values each of papermill's options takes. Any other word that is not an option is an output path.
+_VALUES = dict.fromkeys(("-p", "--parameters", "-r", "--parameters_raw"), 2) | dict.fromkeys((
+    "-f", "--parameters_file", "-y", "--parameters_yaml", "-b", "--parameters_base64", "-k", "--kernel",
+    "-l", "--language", "--engine", "--cwd", "--log-level", "--stdout-file", "--stderr-file",
+    "--autosave-cell-every", "--start-timeout", "--start_timeout", "--execution-timeout",
+), 1)  # fmt: skip
 
 
 def _is_ours(notebook: str) -> bool:
@@ -33,35 +49,27 @@ def _default_output(argv: list[str]) -> Path | None:
     program = Path(argv[0])
     if "papermill" not in (program.stem, program.parent.name) or len(argv) < 2 or not _is_ours(argv[1]):
         return None
-    takes = dict.fromkeys(("-p", "--parameters", "-r", "--parameters_raw"), 2)
-    takes |= dict.fromkeys(_VALUED, 1)
     position = 2
     while position < len(argv):
         word = argv[position]
         if word == "-" or not word.startswith("-") or word in ("-h", "--help", "--help-notebook", "--version"):
             return None
-        position += 1 + takes.get(word, 0)
+        position += 1 + _VALUES.get(word, 0)
     return Path("reports", f"{Path(argv[1]).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.ipynb").absolute()
-
-
-_VALUED = (
-    "-f", "--parameters_file", "-y", "--parameters_yaml", "-b", "--parameters_base64", "-k", "--kernel", "-l", "--language",
-    "--engine", "--cwd", "--log-level", "--stdout-file", "--stderr-file", "--autosave-cell-every", "--start-timeout",
-    "--start_timeout", "--execution-timeout",
-)  # fmt: skip
 
 # %% ../nbs/09_papermill_hook.ipynb #3f79bfa0
 def _install() -> None:
     if not (sys.argv and sys.stdout and sys.stdout.isatty() and (output := _default_output(sys.argv))):
         return
     output.parent.mkdir(exist_ok=True)
-    sys.argv[2:2] = [str(output), "--no-progress-bar", "--log-level", "ERROR"]
+    sys.argv[2:2] = [str(output), "--engine", "gltmn", "--no-progress-bar", "--log-level", "ERROR"]
     usual = sys.excepthook
 
     def brief(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         name = getattr(error, "ename", None)
         if name not in ("GltmnError", "InputError", "DivergedError"):
-            return usual(kind, error, traceback)
+            usual(kind, error, traceback)
+            return
         if name == "InputError":
             output.unlink(missing_ok=True)
         print(f"gltmn: {getattr(error, 'evalue', '')}", file=sys.stderr)

@@ -7,7 +7,7 @@ __all__ = ['TrainedModel']
 
 # %% ../nbs/06_trained.ipynb #4f3af270
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import torch
@@ -17,7 +17,7 @@ from .data.corpus import Vocabulary
 from .data.text import split_words, string_lines
 from .errors import InputError, unknown
 from .models.baselines import Oracle
-from .models.catalogue import make_learner, mixture_of, pick_device, product_of
+from .models.catalogue import make_learner, pick_device, product_of
 from .models.learner import NeuralLearner, State
 from .models.weights import combine
 from .runs.checkpoint import load_checkpoint
@@ -29,9 +29,8 @@ class TrainedModel:
 
     def __init__(self, folder: str | Path, device: str = "auto") -> None:
         stored = ModelRun(Path(folder).expanduser())
-        self.config = Config(
-            **{p.name: stored.config[p.name] for p in fields(Config) if p.name in stored.config} | {"device": device}
-        )
+        parameters = {p.name: stored.config[p.name] for p in fields(Config) if p.name in stored.config}
+        self.config = replace(Config(**parameters), device=device)
         self.classes, self.device = stored.classes, pick_device(device)
         self.vocabulary = Vocabulary(self.config.level, read_json(stored.path / "vocabulary.json"))
         self.learner = self._restore(load_checkpoint(stored.path / "checkpoint.safetensors")[0])
@@ -96,10 +95,8 @@ class TrainedModel:
         if not temperature > 0:
             raise InputError(f"temperature must be above 0, not {temperature}.")
         model, generator = product_of(self._copy(label)), torch.Generator().manual_seed(seed)
-        if weights is not None and (not mixture_of(model) or len(weights) != len(model.bank)):
-            raise InputError(
-                f"{self.config.models} takes {len(model.bank) if mixture_of(model) else 'no'} mixture weights, not {len(weights)}."
-            )
+        if weights is not None and len(weights) != self.modules:
+            raise InputError(f"There are {len(weights)} weights for {self.modules} modules.")
         model.bank.slots["state"].zero_()
         drawn = [self.vocabulary.tokens.index("\n") if "\n" in self.vocabulary.tokens else 0]
         for _ in range(tokens):

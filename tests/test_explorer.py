@@ -67,7 +67,7 @@ def test_the_explorer(lab, browser, finished):
     readout.press("Enter")
     expect(panel).to_contain_text(f"Batch {last}, fragment 23, class {finished.first.log['domain_name'].iloc[-1]}")
     expect(panel).to_contain_text(finished.text[-1].replace("\n", " ¶ "))
-    page.wait_for_function("document.querySelector('.js-plotly-plot')?.data[0].y.includes(0)")
+    page.wait_for_function("document.querySelector('.js-plotly-plot')?.data?.[0]?.y.includes(0)")
 
     open_tab("Sample")
     press("Write")
@@ -80,8 +80,8 @@ def test_the_explorer(lab, browser, finished):
     press("Start")
     expect(panel).to_contain_text(re.compile(r"Batch \d+ of 15000"))
     page.wait_for_function("""() => {
-        const [modules, curve] = [...document.querySelectorAll('.js-plotly-plot')].at(-1).data;
-        return modules.y.includes(0) && curve.y.length > 10;
+        const [modules, curve] = [...document.querySelectorAll('.js-plotly-plot')].at(-1).data ?? [];
+        return modules?.y.includes(0) && curve.y.length > 10;
     }""")
     press("Stop")
     expect(panel).to_contain_text("Stopped")

@@ -117,9 +117,10 @@ def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, 
     config = Config(**settings | changes).resolve(model)
     tuned = make_learner(config, model, VOCABULARY, classes=2)
     plain = PlainGLTMN(tuned, config)
-    ours, theirs = train(tuned, patterns(30)), train(plain, patterns(30))
+    batches = [(inputs, targets // 3) for inputs, targets in patterns(30)]  # quick to learn, so that errors show
+    ours, theirs = train(tuned, batches), train(plain, batches)
     assert ours == pytest.approx(theirs, abs=2e-4)
-    assert max(ours) - min(ours) > 0.02
+    assert ours[-1] < ours[0] - 0.1
     if model == "gltmn":
         assert plain.stm == set(tuned.memory.stm)
         assert len(tuned.bank) == (config.max_modules or 2 + 10)

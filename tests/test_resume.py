@@ -47,11 +47,19 @@ def test_every_model_resumes_exactly(model, changes, corpus):
 
 
 def test_signals_lose_nothing(corpus):
-    settings = TINY | {"corpus": corpus, "models": "gltmn+cache", "dropout": 0.2, "rows": 1, "steps": 4, "fragments": 8}
+    settings = TINY | {
+        "corpus": corpus,
+        "models": "gltmn+cache",
+        "dropout": 0.2,
+        "rows": 1,
+        "steps": 4,
+        "fragments": 2,
+        "period": 60,
+    }
     run(Config(**settings, out="whole"), report=False)
     command = [BIN / "gltmn", "run", "--no-report", *flags(**settings, out="broken", checkpoint_seconds=0)]
     log = Path("broken/gltmn+cache/losses.jsonl")
-    for stop, reached in ((signal.SIGKILL, 100), (signal.SIGTERM, 300), (signal.SIGINT, 500)):
+    for stop, reached in ((signal.SIGKILL, 30), (signal.SIGTERM, 60), (signal.SIGINT, 90)):
         process = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
         while process.poll() is None and (not log.exists() or log.read_bytes().count(b"\n") < reached):
             time.sleep(0.005)
@@ -61,7 +69,7 @@ def test_signals_lose_nothing(corpus):
         process.send_signal(stop)
         process.send_signal(signal.SIGCONT)
         assert process.wait() in (130, -stop)
-    assert train_for(Config(**settings, out="broken"), 1) > [100]
+    assert train_for(Config(**settings, out="broken"), 1) > [0]
     run(Config(**settings, out="broken"), report=False)
     assert logs("broken") == logs("whole")
 

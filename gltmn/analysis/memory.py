@@ -89,7 +89,7 @@ def shelf_figure() -> go.Figure:
 def discs(
     stm: Sequence[int], ltm: Sequence[int], weights: np.ndarray, places: int, heaviest: float, parents: dict[int, int]
 ) -> dict[str, Any]:
-    """Where and how large each module is drawn, by id. `weights` is NaN for the unborn, which hide in their `parents`."""
+    """Where and how large each module is drawn, by id. The unborn have weight NaN, and hide in their `parents`."""
     spots = {m: (round((n + 0.5) / places, 4), y) for y, shelf in ((1, stm), (0, ltm)) for n, m in enumerate(shelf)}
     born = [module in spots for module in range(len(weights))]
     for module in range(len(weights)):
@@ -169,9 +169,7 @@ def animate_memory(model: ModelRun, most: int = 300) -> go.Figure:
     """The animation, with play, pause and a slider."""
     view = MemoryView(model)
     if len(view.history) < 2:
-        raise NothingToShow(
-            f"The run ended before the first memory cycle, at {model.config['period']:,} tokens, or STM fills the size limit; no module moved."
-        )
+        raise NothingToShow("No module moved: the run ended before its first memory cycle, or STM fills the limit.")
     most = min(most, max(20, 20_000 // model.weights.shape[1]))
     settled = [start + min(5, length - 1) for spans in fragment_spans(model).values() for start, length in spans]
     cycles = [shelves.since for shelves in view.history]

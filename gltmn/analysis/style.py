@@ -52,10 +52,19 @@ def short(name: str, width: int = 22) -> str:
 
 
 @contextmanager
+def _settings(settings: Any) -> Iterator[None]:
+    with plt.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|Matplotlib currently does not support"
+        )  # the browser has them
+        yield
+
+
+@contextmanager
 def new_figure(width: float, height: float) -> Iterator[Figure]:
     """A figure in the house style. Pyplot forgets it afterwards, so a notebook shows it just once."""
     style: Any = sns.axes_style("ticks") | {"text.parse_math": False, "font.size": 10, "axes.titlesize": 11}
-    with plt.rc_context(style | {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}):
+    with _settings(style | {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}):
         figure = plt.figure(figsize=(width, height), layout="constrained")
         try:
             yield figure
@@ -76,7 +85,6 @@ def class_legend(figure: Figure, classes: Sequence[str], alpha: float = 1) -> No
 
 def svg_address(figure: Figure) -> str:
     """The figure as a `data:` address for an `<img>`."""
-    with plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "gltmn"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with _settings({"svg.fonttype": "none", "svg.hashsalt": "gltmn"}):
         figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

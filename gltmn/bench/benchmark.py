@@ -8,7 +8,7 @@ __all__ = ['Measurement', 'benchmark']
 # %% ../../nbs/bench/01_benchmark.ipynb #4e4ce930
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
@@ -89,7 +89,7 @@ def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Meas
     peak = _peak_memory(device)
 
     square = torch.ones(2048, 2048, device=device)
-    work = {"tuned": step, "floor": partial(torch.mm, square, square)}
+    work: dict[str, Callable[[], object]] = {"tuned": step, "floor": partial(torch.mm, square, square)}
     if reference and model in ("gltmn", "plastic") and 3 * cost.memory < memory_limit(device):
         plain = PlainGLTMN(product, replace(config, max_modules=len(product.bank)))
         plain.stm = set(range(product.bank.trainable))
@@ -101,6 +101,7 @@ def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Meas
             times[name] += [timed(job, device) for _ in range(min(5, batches - done))]
 
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    title = f"{model}: {len(product.bank)} x {product.bank.spec.hidden} units, vocabulary {sizes[0]:,}, {batches} batches on {where}"
+    shape = f"{len(product.bank)} x {product.bank.spec.hidden} units, vocabulary {sizes[0]:,}"
+    title = f"{model}: {shape}, {batches} batches on {where}"
     floor = [seconds * cost.flops / (2 * 2048**3) for seconds in times["floor"]]
     return Measurement(title, times["tuned"], times["reference"], floor, peak, cost.seconds(device), cost.memory)

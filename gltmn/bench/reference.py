@@ -62,7 +62,7 @@ class PlainGLTMN(Learner):
 
     def predict(self, inputs: Tensor) -> Tensor:
         self.inputs, self.logits = inputs, torch.stack([module(inputs) for module in self.modules])
-        return torch.tensordot(self.weights(), self.logits, 1).log_softmax(2)
+        return torch.log_softmax(torch.tensordot(self.weights(), self.logits, 1), 2)
 
     def learn(self, targets: Tensor) -> None:
         def loss(weights: Tensor, logits: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Never
 
 import pooch
 import requests
@@ -56,14 +57,14 @@ class Downloads:
 
     def _failed(self, url: str, error: Exception) -> InputError:
         return InputError(
-            f"Could not download {url} ({type(error).__name__}: {str(error)[:120]}). Try again, or fetch that file yourself "
-            f"and save it as {self._path(url)}. If you meant a folder of your own, give its path, such as ./news."
+            f"Could not download {url} ({type(error).__name__}: {str(error)[:120]}). Try again, or fetch that file "
+            f"yourself and save it as {self._path(url)}. If you meant a folder of your own, write it like ./news."
         )
 
     def _path(self, url: str) -> Path:
         return self.folder / url.rpartition("/")[2]
 
-    def _bar(self, url: str, total: int | None = None) -> "tqdm[None]":
+    def _bar(self, url: str, total: int | None = None) -> "tqdm[Never]":
         return tqdm(desc=self._path(url).name, total=total, unit="B", unit_scale=True, file=terminal(), disable=None)
 
     def whole(self, url: str, sha256: str | None = None) -> Path:

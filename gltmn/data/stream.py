@@ -34,13 +34,13 @@ def _lengths(count: int, total: int, random: np.random.Generator) -> NDArray[np.
     mean = total / count
     shortest = max(1, round(0.1 * mean))
     extra = -np.log(random.uniform(np.exp(-9.9), 1, count))  # beyond the shortest, a truncated exponential is one again
-    ends = np.rint(np.cumsum(extra) / extra.sum() * (total - shortest * count)).astype(np.int64)
-    return shortest + np.diff(ends, prepend=0)
+    ends: NDArray[np.int64] = np.rint(np.cumsum(extra) / extra.sum() * (total - shortest * count)).astype(np.int64)
+    return np.diff(ends, prepend=0) + np.int64(shortest)
 
 # %% ../../nbs/data/04_stream.ipynb #fbcddfaf
 @dataclass(frozen=True)
 class Batch:
-    """`inputs` and `targets` are [steps, rows]. The class `label` and the `fragment` are for the scorer, not the learner."""
+    """`inputs` and `targets` are [steps, rows]. The class `label` and the `fragment` are for the scorer alone."""
 
     inputs: Tensor
     targets: Tensor

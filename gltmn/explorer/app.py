@@ -64,5 +64,5 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
     def _open_model(self) -> None:
         with errors_to(self.message):
             if self.models.value:
-                self.scrub.open(self.run, self.run[self.models.value])
-                self.sample.open(self.run[self.models.value])
+                self.scrub.load(self.run, self.run[self.models.value])
+                self.sample.load(self.run[self.models.value])

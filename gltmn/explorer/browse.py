@@ -78,7 +78,7 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
         self.slider.observe(lambda _: self._show(), "value")
         super().__init__([self.slider, self.text, self.figures])
 
-    def open(self, run: Run, model: ModelRun) -> None:
+    def load(self, run: Run, model: ModelRun) -> None:
         self.run, self.model = run, model
         for figure in self.figures.children:
             figure.close()
@@ -148,7 +148,7 @@ class Sample(widgets.VBox):  # type: ignore[misc]
         self.button.on_click(lambda _: self._write())
         super().__init__([widgets.HBox([self.temperature, self.button]), self.page])
 
-    def open(self, model: ModelRun) -> None:
+    def load(self, model: ModelRun) -> None:
         self.model, self.page.value = model, ""
 
     def _write(self) -> None:
@@ -157,4 +157,5 @@ class Sample(widgets.VBox):  # type: ignore[misc]
             texts = sample_classes(self.model, temperature=self.temperature.value, seed=self.seed) if self.model else {}
             for (name, text), colour in zip(texts.items(), class_colours(list(texts)).values(), strict=True):
                 sample = as_text(f"{name}\n", "font-weight: bold") + as_text(text.replace("\n", " ¶ "))
-                self.page.value += f'<p class="gltmn-sample" style="border-left: 4px solid {colour}; padding-left: 1em; margin: .6em 0">{sample}</p>'
+                style = f"border-left: 4px solid {colour}; padding-left: 1em; margin: .6em 0"
+                self.page.value += f'<p class="gltmn-sample" style="{style}">{sample}</p>'

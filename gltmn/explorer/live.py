@@ -95,9 +95,8 @@ class Live(widgets.VBox):  # type: ignore[misc]
 
     def _draw(self, plan: Plan, step: Step, losses: dict[int, float], lately: np.ndarray) -> None:
         stream, every = plan.stream, 1 + len(losses) // 2000
-        self.status.value = as_text(
-            f"Batch {step.index + 1} of {len(stream)}, reading {stream.classes[stream.labels[step.index]]}, loss {step.loss:.2f}"
-        )
+        name = stream.classes[stream.labels[step.index]]
+        self.status.value = as_text(f"Batch {step.index + 1} of {len(stream)}, reading {name}, loss {step.loss:.2f}")
         modules, curve = self.figure.data
         with self.figure.batch_update():
             self.figure.layout.xaxis2.range = [0, len(stream)]

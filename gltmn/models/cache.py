@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor
 
-from .gltmn import Product
+from .gltmn import GLTMN, Product
 from .learner import NeuralLearner, State, adam_step, nest, part
 
 # %% ../../nbs/models/07_cache.ipynb #0bcc31f9
@@ -33,7 +33,7 @@ class Cached(NeuralLearner):
             "mean": torch.zeros(2, device=device),
             "square": torch.zeros(2, device=device),
             "count": torch.zeros((), device=device),
-            "keys": torch.zeros(rows, 0, 0, device=device),  # [rows, entries, modules * hidden], oldest first
+            "keys": torch.zeros(rows, 0, len(model.bank) * model.bank.spec.hidden, device=device),  # oldest first
             "tokens": torch.zeros(rows, 0, dtype=torch.long, device=device),
         }
 
@@ -51,8 +51,7 @@ class Cached(NeuralLearner):
         heard = self.model.used_weights.abs().expand(-1, steps * rows).unflatten(1, (steps, rows))
         heard = heard / heard.sum(0).clamp(min=1e-12)
         self._keys, queries = (h.permute(2, 1, 0, 3).flatten(2) for h in (hidden, hidden * heard[..., None]))
-        stored = self.state["keys"]
-        return torch.cat((queries[..., : stored.shape[2]] @ stored.mT, queries @ self._keys.mT), 2)
+        return torch.cat((queries @ self.state["keys"].mT, queries @ self._keys.mT), 2)
 
     def _shares(self, similarities: Tensor, raw: Tensor) -> Tensor:
         """The log-share of the model and then of each entry: [rows, steps, 1 + entries + steps]."""
@@ -86,18 +85,18 @@ class Cached(NeuralLearner):
         adam_step([raw], [torch.where(self._learned, gradient, 0.0)], [mean], [square], count, _RATE)
         self._store(targets)
         self.model.learn(targets)
+        if isinstance(self.model, GLTMN) and (cycle := self.model.cycle) and cycle.copy is not None:
+            parent = self.state["keys"].split(self.model.bank.spec.hidden, 2)[cycle.woken]
+            self.state["keys"] = torch.cat((self.state["keys"], parent), 2)
 
     def advance(self, targets: Tensor) -> None:
         self._store(targets)
         self.model.advance(targets)
 
     def _store(self, targets: Tensor) -> None:
-        stored = self.state["keys"]
-        if stored.shape[2] < self._keys.shape[2]:
-            stored = torch.nn.functional.pad(stored, (0, self._keys.shape[2] - stored.shape[2]))
-        expired = max(0, stored.shape[1] + len(targets) - self.size)
-        for name, old, new in (("keys", stored, self._keys), ("tokens", self.state["tokens"], targets.T)):
-            self.state[name] = torch.cat((old[:, expired:], new[:, -self.size :]), 1)
+        expired = max(0, self.state["tokens"].shape[1] + len(targets) - self.size)
+        for name, new in (("keys", self._keys), ("tokens", targets.T)):
+            self.state[name] = torch.cat((self.state[name][:, expired:], new[:, -self.size :]), 1)
 
     def state_dict(self) -> State:
         return nest(model=self.model.state_dict(), cache=self.state)

@@ -35,10 +35,11 @@ class Product(NeuralLearner):
     def learn(self, targets: Tensor) -> None:
         flat = targets.flatten()
         for iteration in range(self.iterations):
-            p = (self._forward(iteration) if iteration else self._combined).softmax(1)
-            error = (p / len(flat)).scatter_add_(1, flat[:, None], p.new_full((len(flat), 1), -1 / len(flat)))
-            self.bank.learn(error, self._weights)
+            combined = self._forward(iteration) if iteration else self._combined
+            p = torch.softmax(combined, 1, out=combined)  # in place: at word level, new memory costs more than the sums
             self.weights.learn(self._logits, flat, p)
+            error = p.scatter_add_(1, flat[:, None], p.new_full((len(flat), 1), -1))
+            self.bank.learn(error, self._weights / len(flat))
         self.advance(targets)
 
     def advance(self, targets: Tensor) -> None:

@@ -35,7 +35,7 @@ class Layer:
         self.gates = torch.empty_like(scratch.dgates)
         self.h, self.c = scratch.dh.new_empty(2, steps + 1, *shape)
         self.g, self.tanh_c = scratch.dh.new_empty(2, steps, *shape)
-        self.h_by_module = scratch.dh.new_empty(shape[0], steps + 1, *shape[1:])
+        self.h_by_module: Tensor = scratch.dh.new_empty(shape[0], steps + 1, *shape[1:])
         views = (
             self.gates,
             *self.gates.chunk(4, -1),
@@ -49,7 +49,7 @@ class Layer:
         self.steps = list(zip(*views, strict=True))
 
     def forward(self, x: Tensor, w: Tensor, u: Tensor, bias: Tensor, state: Tensor) -> Tensor:
-        """Outputs [modules, tokens, hidden] for `x` [modules, tokens, inputs], from `state` [modules, 2, rows, hidden]."""
+        """From `x` [modules, tokens, inputs] and `state` [modules, 2, rows, hidden] to [modules, tokens, hidden]."""
         self.x = x
         self.h[0], self.c[0] = state.unbind(1)
         torch.bmm(x, w, out=self.scratch.by_module)

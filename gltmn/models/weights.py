@@ -94,11 +94,11 @@ class FastWeights(Weights, Slots):
     def load_state_dict(self, state: State) -> None:
         self.load_slots(state)
 
-# %% ../../nbs/models/03_weights.ipynb #c2c318dc
-def _blocks(logits: Tensor) -> list[slice]:
-    """Runs of tokens whose logits fit in a CPU's cache together."""
+# %% ../../nbs/models/03_weights.ipynb #73f7cead
+def _blocks(logits: Tensor, most: int = 1_500_000) -> list[slice]:
+    """Runs of tokens with about `most` logits, to fit in a CPU's cache."""
     modules, tokens, vocabulary = logits.shape
-    size = max(2, 1_500_000 // (modules * vocabulary)) if logits.is_cpu else tokens
+    size = max(2, most // (modules * vocabulary)) if logits.is_cpu else tokens
     return [slice(start, start + size) for start in range(0, tokens, size)]
 
 
@@ -146,7 +146,7 @@ class NewtonWeights(FastWeights):
 
     def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
         modules, tokens, _ = logits.shape
-        raw, at_targets, blocks = self.slots["raw"], _target_logits(logits, targets), _blocks(logits)
+        raw, at_targets, blocks = self.slots["raw"], _target_logits(logits, targets), _blocks(logits, 250_000)
         gradient, hessian = -at_targets, logits.new_zeros(modules, modules)
         for block in blocks:
             z = logits[:, block].transpose(0, 1)  # [tokens, modules, vocabulary]

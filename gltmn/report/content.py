@@ -26,8 +26,9 @@ def setting(run: Run) -> str:
         len(run.first.log) * config["steps"] * config["rows"],
     )
     return (
-        f"{tokens:,} {unit} of the corpus {config['corpus']}, in {config['fragments']} fragments of {len(run.classes)} classes "
-        f"with a mean length of {config['lam']:,}. Preset {config['preset']}, seed {config['seed']}."
+        f"{tokens:,} {unit} of the corpus {config['corpus']}, in {config['fragments']} fragments of "
+        f"{len(run.classes)} classes with a mean length of {config['lam']:,}. "
+        f"Preset {config['preset']}, seed {config['seed']}."
     )
 
 
@@ -50,8 +51,9 @@ def findings(models: dict[str, ModelRun]) -> list[str]:
     elif rivals:
         best, calmest = (min(rivals, key=lambda label: scores[label][metric]) for metric in (0, 1))
         sentences.append(
-            f"Of the models that are not told the class, {best} has the lowest perplexity ({number(scores[best][0])}), and "
-            f"{'also' if best == calmest else calmest + ' has'} the least confusion after a switch ({number(scores[calmest][1])})."
+            f"Of the models that are not told the class, {best} has the lowest perplexity ({number(scores[best][0])}), "
+            f"and {'also' if best == calmest else calmest + ' has'} the least confusion after a switch "
+            f"({number(scores[calmest][1])})."
         )
     pairs = [("gltmn", "lstm"), ("gltmn", "plastic"), *((f"{name}+cache", name) for name in scores)]
     for new, old in [pair for pair in pairs if set(pair) <= set(scores)][:3]:

@@ -17,7 +17,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from plotly.offline import get_plotlyjs
 
-from ..analysis.cache import cache_gains, plot_cache
+from ..analysis.cache import plot_cache
 from ..analysis.memory import animate_memory, plot_timeline
 from ..analysis.recovery import plot_recovery, plot_stream
 from ..analysis.style import NothingToShow, svg_address
@@ -28,7 +28,23 @@ from . import content
 from .template import render
 from ..runs.folder import ModelRun, Run, replacing
 
-# %% ../../nbs/report/03_page.ipynb #d7eb846d
+# %% ../../nbs/report/03_page.ipynb #d4e399d4
+_CAPTIONS: dict[object, str] = {
+    plot_recovery: "Mean loss after a switch, as in the paper's Figure 2. Bands are ±1.96 standard errors over the "
+    "switches of the second half.",
+    plot_stream: "Loss over the whole stream, averaged in bins. Fragments are shaded by class.",
+    plot_cache: "What the cache saves, in the second half. Below zero, it does harm.",
+    plot_weights: "Mean weights in the last fragments of each class, as in the paper's Figure 3. Modules are ordered "
+    "by hierarchical clustering.",
+    plot_clusters: "Left: colour is the true class, and the digit is the cluster that k-means found without labels. "
+    "Right: cosine similarity, after removing what all classes share.",
+    plot_service: "Each class's mean weights. The strip above shows the class that each module serves most.",
+    animate_memory: "Press Play. A disc is a module: its area is its weight, a dark rim means a negative one, and its "
+    "colour is the class that it serves by the end.",
+    plot_timeline: "Where each module lived, coloured by the class that it serves by the end.",
+}
+
+
 @dataclass(frozen=True)
 class _Panel:
     caption: str = ""
@@ -37,7 +53,8 @@ class _Panel:
     nothing: str = ""
 
 
-def _panel(draw: Callable[[Any], Any], subject: object, caption: str) -> _Panel:
+def _panel(draw: Callable[[Any], Any], subject: object, more: str = "") -> _Panel:
+    caption = _CAPTIONS[draw] + more
     try:
         figure = draw(subject)
     except NothingToShow as reason:
@@ -53,81 +70,33 @@ def _panel(draw: Callable[[Any], Any], subject: object, caption: str) -> _Panel:
     )
 
 
-_RECOVERY = "Mean loss after a switch, as in the paper's Figure 2. Bands are ±1.96 standard errors over the switches of the second half."
-
-
 def _weight_panels(model: ModelRun) -> list[_Panel]:
     score = ""
     with suppress(NothingToShow):
         found = cluster_fragments(fragment_weights(model))
-        score = f" Against the true classes its adjusted Rand index is {found.adjusted_rand:.2f} (1 is perfect, 0 is chance); their silhouette is {found.silhouette:.2f}."
-    return [
-        _panel(
-            plot_weights,
-            model,
-            "Mean weights in the last fragments of each class, as in the paper's Figure 3. Modules are ordered by hierarchical clustering.",
-        ),
-        _panel(
-            plot_clusters,
-            model,
-            f"Left: colour is the true class, and the digit is the cluster that k-means found without labels.{score} Right: cosine similarity, after removing what all classes share.",
-        ),
-        _panel(
-            plot_service,
-            model,
-            "Each class's mean weights. The strip above shows the class that each module serves most.",
-        ),
-    ]
-
-
-def _memory_panels(model: ModelRun) -> list[_Panel]:
-    return [
-        _panel(
-            animate_memory,
-            model,
-            "Press Play. A disc is a module: its area is its weight, a dark rim means a negative one, and its colour is the class that it serves by the end.",
-        ),
-        _panel(plot_timeline, model, "Where each module lived, coloured by the class that it serves by the end."),
-    ]
-
-
-def _sections(run: Run) -> list[tuple[str, list[_Panel]]]:
-    stream = _panel(
-        plot_stream, run.models, "Loss over the whole stream, averaged in bins. Fragments are shaded by class."
-    )
-    sections = [("Recovery after a switch", [_panel(plot_recovery, run.models, _RECOVERY), stream])]
-    with suppress(NothingToShow):
-        cache_gains(run)
-        sections.append(
-            (
-                "The cache",
-                [_panel(plot_cache, run, "What the cache saves, in the second half. Below zero, it does harm.")],
-            )
+        score = (
+            f" The clusters match the true classes with an adjusted Rand index of {found.adjusted_rand:.2f} (1 is "
+            f"perfect, 0 is chance). The classes' silhouette is {found.silhouette:.2f}."
         )
+    return [_panel(plot_weights, model), _panel(plot_clusters, model, score), _panel(plot_service, model)]
+
+
+def _sections(run: Run) -> dict[str, list[_Panel]]:
+    sections = {"Recovery after a switch": [_panel(plot_recovery, run.models), _panel(plot_stream, run.models)]}
+    if any(name.endswith("+cache") for name in run.models):
+        sections["The cache"] = [_panel(plot_cache, run)]
     # Models are in the catalogue's order, so this is GLTMN if it ran.
     mixture = next((model for model in run.models.values() if model.has_weights), None)
     if mixture is None:
-        return [
-            *sections,
-            (
-                "Inside the model",
-                [
-                    _Panel(
-                        nothing="No model in this run is a mixture, so there are no mixture weights or memory to show."
-                    )
-                ],
-            ),
-        ]
-    memory = (
-        _memory_panels(mixture)
-        if mixture.has_memory
-        else [_Panel(nothing="No model in this run has a long-term memory, so no module moves.")]
-    )
-    return [
-        *sections,
-        (f"The mixture weights of {mixture.name}", _weight_panels(mixture)),
-        ("Short-term and long-term memory", memory),
-    ]
+        nothing = "No model in this run is a mixture, so there are no mixture weights or memory to show."
+        return sections | {"Inside the model": [_Panel(nothing=nothing)]}
+    memory = [_Panel(nothing="No model in this run has a long-term memory, so no module moves.")]
+    if mixture.has_memory:
+        memory = [_panel(animate_memory, mixture), _panel(plot_timeline, mixture)]
+    return sections | {
+        f"The mixture weights of {mixture.name}": _weight_panels(mixture),
+        "Short-term and long-term memory": memory,
+    }
 
 # %% ../../nbs/report/03_page.ipynb #7d6a980d
 def _notes(runs: list[Run]) -> list[str]:
@@ -135,9 +104,7 @@ def _notes(runs: list[Run]) -> list[str]:
     if any(run.first.config["corpus"] == "words" for run in runs):
         notes.append("The corpus words is drawn word by word from frequency lists. It has real words and no grammar.")
     if len({run.first.config["corpus_hash"] for run in runs}) > 1:
-        notes.append(
-            "These runs read different text or use different vocabularies, so their perplexities are not directly comparable."
-        )
+        notes.append("These runs differ in their text or vocabulary, so their perplexities are not comparable.")
     return notes + [
         f"Not finished in {run.name}, and left out: {', '.join(run.unfinished)}." for run in runs if run.unfinished
     ]
@@ -154,7 +121,7 @@ def labelled_models(runs: Sequence[Run]) -> dict[str, ModelRun]:
 
 
 def _page(runs: list[Run]) -> str:
-    models, parts = labelled_models(runs), []
+    models, parts = labelled_models(runs), list[dict[str, Any]]()
     for run in runs:
         tables = {metric: content.class_table(run, metric) for metric in METRICS}
         about = {
@@ -165,7 +132,7 @@ def _page(runs: list[Run]) -> str:
         }
         parts.append(tables | about | {"sections": _sections(run)})
     columns = dict.fromkeys(content.paper_column(run.first) for run in runs)
-    animated = any(panel.animation for part in parts for _, panels in part["sections"] for panel in panels)
+    animated = any(panel.animation for part in parts for panels in part["sections"].values() for panel in panels)
     return render(
         title=runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared",
         findings=content.findings(models),
@@ -174,7 +141,7 @@ def _page(runs: list[Run]) -> str:
         paper=[
             f"its {'multilingual' if c.level == 'char' else 'multi-domain'} benchmark at λ = {c.lam:,}" for c in columns
         ],
-        comparison=_panel(plot_recovery, models, _RECOVERY) if len(runs) > 1 else None,
+        comparison=_panel(plot_recovery, models) if len(runs) > 1 else None,
         runs=parts,
         plotly=get_plotlyjs() if animated else "",
     )

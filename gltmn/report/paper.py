@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 # %% ../../nbs/report/00_paper.ipynb #ff9fc989
 _CLASSES = {"char": ("es", "fr", "en", "cs", "de"), "word": ("europarl", "news", "books", "wiki")}
-_ROWS = {
+_ROWS: dict[tuple[str, int], dict[str, tuple[tuple[float, ...], tuple[float, ...]]]] = {
     ("char", 10_000): {
         "independent-large": ((7.31, 6.89, 6.26, 6.19, 9.8, 8.34), (1.05, 0.90, 1.35, 0.38, 0.76, 1.61)),
         "independent": ((8.36, 7.86, 7.31, 7.45, 10.99, 9.05), (1.22, 1.19, 1.06, 0.94, 0.65, 1.96)),

@@ -10,69 +10,99 @@ from jinja2 import Environment, StrictUndefined
 
 # %% ../../nbs/report/02_template.ipynb #ae2dca8c
 _STYLE = """
-body { font: 17px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 980px; margin: 2.5rem auto; padding: 0 1.2rem; }
-h1, h2, h3 { line-height: 1.2; } h1 { margin-bottom: .3rem; }
-h2 { margin-top: 3rem; padding-bottom: .3rem; border-bottom: 1px solid #ddd; } h3 { margin-top: 2.2rem; }
-h1, h2, p, li { overflow-wrap: anywhere; }
+body { font: 17px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff;
+       max-width: 980px; margin: 2.5rem auto; padding: 0 1.2rem; }
+h1, h2, h3 { line-height: 1.2; }
+h1 { margin-bottom: .3rem; }
+h2 { margin-top: 3rem; padding-bottom: .3rem; border-bottom: 1px solid #ddd; }
+h3 { margin-top: 2.2rem; }
+h1, h2, p, pre { overflow-wrap: anywhere; }
 .lead { font-size: 1.12rem; border-left: 4px solid #CC3311; padding-left: 1rem; margin: 1.5rem 0; }
 .note, figcaption, caption { color: #555; font-size: .9rem; }
 .nothing { color: #555; background: #f6f6f6; padding: .7rem 1rem; }
 .wide { overflow-x: auto; margin: 1.2rem 0; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; font-size: .95rem; }
 caption { text-align: left; padding-bottom: .3rem; }
-th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e6e6e6; } td { white-space: nowrap; }
-thead th { border-bottom: 2px solid #333; } th:first-child { text-align: left; } tbody th { font-weight: 500; }
-.paper { display: inline-block; min-width: 3.6em; text-align: left; padding-left: .4em; color: #666; font-size: .85em; font-style: italic; }
-figure { margin: 1.5rem 0; } img { width: 100%; }
-pre { background: #f6f6f6; padding: .8rem 1rem; white-space: pre-wrap; overflow-wrap: anywhere; font-size: .85rem; }
+th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e6e6e6; }
+td, tbody th { white-space: nowrap; font-weight: normal; }
+thead th { border-bottom: 2px solid #333; }
+th:first-child { text-align: left; }
+.paper { display: inline-block; min-width: 3.6em; text-align: left; padding-left: .4em;
+         color: #666; font-size: .85em; font-style: italic; }
+figure { margin: 1.5rem 0; }
+img { width: 100%; }
+pre { background: #f6f6f6; padding: .8rem 1rem; white-space: pre-wrap; font-size: .85rem; }
 summary { cursor: pointer; margin: .6rem 0; }
 """
 
 _MACROS = """
 {% macro table(t, caption) %}
-<div class="wide"><table><caption>{{ caption }}{% for reason in t.reasons | sort %} A dash: {{ reason }}.{% endfor %}</caption>
-<thead><tr><th>Model</th>{% for heading, _ in t.columns %}<th>{{ heading }}</th>{% endfor %}</tr></thead>
-<tbody>{% for row in t.rows %}{% set n = loop.index0 %}<tr><th>{{ row }}</th>
-{% for _, cells in t.columns %}<td>{% if cells[n].best %}<b>{{ cells[n].ours }}</b>{% else %}{{ cells[n].ours }}{% endif %}
-{%- if cells | selectattr("paper") | list %}<span class="paper">{% if cells[n].paper %}({{ cells[n].paper }}){% endif %}</span>{% endif %}</td>
-{% endfor %}</tr>{% endfor %}</tbody></table></div>
+<div class="wide"><table>
+  <caption>{{ caption }}{% for reason in t.reasons | sort %} A dash means that {{ reason }}.{% endfor %}</caption>
+  <thead><tr><th>Model</th>{% for heading, _ in t.columns %}<th>{{ heading }}</th>{% endfor %}</tr></thead>
+  <tbody>{% for row in t.rows %}{% set n = loop.index0 %}
+    <tr><th>{{ row }}</th>{% for _, cells in t.columns %}
+      <td>{% if cells[n].best %}<b>{{ cells[n].ours }}</b>{% else %}{{ cells[n].ours }}{% endif %}
+      {%- if cells | selectattr("paper") | list -%}
+        <span class="paper">{% if cells[n].paper %}({{ cells[n].paper }}){% endif %}</span>
+      {%- endif %}</td>
+    {% endfor %}</tr>
+  {% endfor %}</tbody>
+</table></div>
 {% endmacro %}
 
 {% macro show(panel) %}
 {% if panel.nothing %}<p class="nothing">{{ panel.nothing }}</p>{% else %}
-<figure>{% if panel.image %}<img src="{{ panel.image }}" alt="{{ panel.caption }}">{% else %}{{ panel.animation | safe }}{% endif %}
-<figcaption>{{ panel.caption }}</figcaption></figure>{% endif %}
+<figure>
+  {% if panel.image %}<img src="{{ panel.image }}" alt="{{ panel.caption }}">
+  {% else %}{{ panel.animation | safe }}{% endif %}
+  <figcaption>{{ panel.caption }}</figcaption>
+</figure>{% endif %}
 {% endmacro %}
 """
 
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <link rel="icon" href="data:,"><title>{{ title }}</title><style>{{ style | safe }}</style>
-{% if plotly %}<script>{{ plotly | safe }}</script>{% endif %}</head><body>
+{% if plotly %}<script>{{ plotly | safe }}</script>
+<script>// Pausing makes plotly reject its own promise, with no reason. That is not an error.
+addEventListener("unhandledrejection", event => event.reason === undefined && event.preventDefault())</script>
+{% endif %}</head><body>
 <h1>{{ title }}</h1>
-{% if not comparison %}<p class="note">{{ runs[0].setting }}</p>{% endif %}
 <p class="lead">{{ findings | join(" ") }}</p>
-{% for note in notes %}<p class="note">{{ note }}</p>{% endfor %}
+<p class="note">{% if not comparison %}{{ runs[0].setting }} {% endif %}{{ notes | join(" ") }}</p>
 
 <h2>Results</h2>
-{{ table(overall, "The second half of the stream. Lower is better, but for speed; the best model that is not told the class is in bold.") }}
-<p class="note"><i>(In brackets)</i>: the paper's figures for {{ paper | join(" and ") }}. <b>They are from other data</b> and the paper's own model sizes, so compare the order of
-the models, not the values. <b>Confusion</b> counts the batches after a switch that are above the fragment's mean loss, each weighted by its excess perplexity; a model that is always bad
-scores well, so read it beside perplexity. <b>Perplexity at a switch</b> is that of a fragment's first 10 batches. <b>Recovery</b> is the time to get under the class's previous mean loss.</p>
+{{ table(overall, "The second half of the stream. Lower is better, except for speed. "
+                  "The best model that is not told the class is in bold.") }}
+<p class="note"><i>(In brackets)</i>: the paper's figures for {{ paper | join(" and ") }}.
+  <b>They are from other data</b> and the paper's own sizes, so compare the order of the models, not the values.</p>
+<p class="note"><b>Confusion</b> counts the batches after a switch that are above the fragment's mean loss, each
+  weighted by its excess perplexity; a model that is always bad scores well, so read it beside perplexity.
+  <b>Perplexity at a switch</b> is that of a fragment's first 10 batches.
+  <b>Recovery</b> is the time to get under the class's previous mean loss.</p>
 {% if comparison %}{{ show(comparison) }}{% endif %}
 
-{% for run in runs %}
-{% if comparison %}<h2>Run {{ loop.index }}: {{ run.name }}</h2><p class="note">{{ run.setting }}</p>{% endif %}
-{{ table(run.perplexity, "Perplexity by class.") }}{{ table(run.confusion, "Confusion by class.") }}
-<details><summary>Perplexity at a switch, and recovery, by class</summary>
-{{ table(run.ppl_at_switch, "Perplexity at a switch, by class.") }}{{ table(run.recovery, "Recovery by class, in batches.") }}</details>
 {% set h = "h3" if comparison else "h2" %}
-{% for heading, panels in run.sections %}<{{ h }}>{{ heading }}</{{ h }}>{% for panel in panels %}{{ show(panel) }}{% endfor %}{% endfor %}
-<{{ h }}>How to reproduce it</{{ h }}>
-<pre>{{ run.commands | join("\\n") }}</pre>
-<p class="note">Made with {% for name, version in run.config.versions.items() %}{{ name }} {{ version }}{{ ", " if not loop.last }}{% endfor %}.
-The text's SHA-256 begins {{ run.config.corpus_hash[:16] }}. Each model's config.json has every parameter. Another processor or number of threads rounds differently, and the figures drift a little.</p>
+{% for run in runs %}
+  {% if comparison %}<h2>Run {{ loop.index }}: {{ run.name }}</h2><p class="note">{{ run.setting }}</p>{% endif %}
+  {{ table(run.perplexity, "Perplexity by class.") }}
+  {{ table(run.confusion, "Confusion by class.") }}
+  <details><summary>Perplexity at a switch, and recovery, by class</summary>
+    {{ table(run.ppl_at_switch, "Perplexity at a switch, by class.") }}
+    {{ table(run.recovery, "Recovery by class, in batches.") }}
+  </details>
+  {% for heading, panels in run.sections.items() %}
+    <{{ h }}>{{ heading }}</{{ h }}>
+    {% for panel in panels %}{{ show(panel) }}{% endfor %}
+  {% endfor %}
+  <{{ h }}>How to reproduce it</{{ h }}>
+  <pre>{{ run.commands | join("\\n") }}</pre>
+  <p class="note">Made with {{ run.config.versions.items() | map("join", " ") | join(", ") }}.
+    The text's SHA-256 begins {{ run.config.corpus_hash[:16] }}. Each model's config.json has every parameter.
+    Another processor or number of threads rounds differently, and the figures drift a little.</p>
 {% endfor %}
 </body></html>
 """

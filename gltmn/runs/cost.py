@@ -115,7 +115,8 @@ def estimate(config: Config, model: str, vocabulary: int, classes: int) -> Cost:
 
 def check_fits(model: str, cost: Cost, device: torch.device) -> None:
     if cost.memory > (limit := memory_limit(device)):
+        where = "the GPU" if device.type == "cuda" else "this machine"
         raise InputError(
-            f"{model} needs about {cost.memory / 1e9:,.1f} GB, and {'the GPU' if device.type == 'cuda' else 'this machine'} "
+            f"{model} needs about {cost.memory / 1e9:,.1f} GB, and {where} "
             f"has {limit / 1e9:.1f} GB. Lower one of: {max(cost.parts, key=cost.parts.__getitem__)}."
         )

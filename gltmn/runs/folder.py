@@ -7,6 +7,7 @@ __all__ = ['FORMAT_VERSION', 'replacing', 'write_json', 'read_json', 'ModelRun',
 
 # %% ../../nbs/runs/00_folder.ipynb #ef42cdd1
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,7 +89,8 @@ class ModelRun:
     @cached_property
     def weights(self) -> pd.DataFrame:
         """The mixture weights that predicted each batch: a column a module id, NaN before the module's birth."""
-        return pd.DataFrame(read_json(self.path / "weights.jsonl", lines=True), dtype=float)
+        rows = read_json(self.path / "weights.jsonl", lines=True)
+        return pd.DataFrame([row + [math.nan] * (len(rows[-1]) - len(row)) for row in rows], dtype=float)
 
     @cached_property
     def events(self) -> list[dict[str, Any]]:

@@ -70,8 +70,9 @@ def _check(folder: Path, wanted: dict[str, dict[str, Any]]) -> None:
         new, keys = (wanted[model], own) if model in wanted else (first, _STREAM)
         if changed := [key for key in keys if old.get(key) != new[key]]:
             changes = [f"{key} was {old.get(key)}, and is now {new[key]}" for key in changed if key != "corpus_hash"]
+            what = "; ".join(changes) or "the text of the corpus has changed"
             raise InputError(
-                f"{folder} holds a different run of {model}: {'; '.join(changes) or 'the text of the corpus has changed'}. "
+                f"{folder} holds a different run of {model}: {what}. "
                 "Nothing was changed. Choose another out, or move that folder away."
             )
     strangers = [path for model in wanted if model not in started for path in (folder / model).glob("[!.]*")]

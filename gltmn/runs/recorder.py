@@ -117,6 +117,6 @@ def record(folder: Path, config: Config, stream: Stream, description: dict[str, 
         raise DivergedError(f"{folder.name} diverged: {error}. Its log is kept in {folder}. Try a lower lr.") from None
     except OSError as error:
         raise GltmnError(
-            f"Cannot write to {folder}: {error}. The last checkpoint is intact; once that is put right, the same command "
-            "goes on from it."
+            f"Cannot write to {folder}: {error}. The last checkpoint is intact; once that is put right, the same "
+            "command goes on from it."
         ) from None
