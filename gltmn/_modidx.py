@@ -11,6 +11,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'gltmn.analysis.memory.MemoryView.figure': ( 'analysis/memory.html#memoryview.figure',
                                                                                     'gltmn/analysis/memory.py'),
                                        'gltmn.analysis.memory.Shelves': ('analysis/memory.html#shelves', 'gltmn/analysis/memory.py'),
+                                       'gltmn.analysis.memory._label': ('analysis/memory.html#_label', 'gltmn/analysis/memory.py'),
                                        'gltmn.analysis.memory.animate_memory': ( 'analysis/memory.html#animate_memory',
                                                                                  'gltmn/analysis/memory.py'),
                                        'gltmn.analysis.memory.discs': ('analysis/memory.html#discs', 'gltmn/analysis/memory.py'),

@@ -38,22 +38,25 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "solver": "adam", "damping": 0.02, "gate_lr": 1e-2,
     },
     "quick": {
-        "fragments": 40, "min_count": 1, "top_words": 3000,
-        "embedding": 64, "hidden": 64, "large_hidden": 360, "layers": 1, "dropout": 0.0, "lr": 3e-3, "iterations": 1,
+        "fragments": 40, "min_count": 1, "top_words": 4000,
+        "embedding": 64, "hidden": 64, "large_hidden": 360, "layers": 1, "dropout": 0.0, "lr": 6e-3, "iterations": 1,
         "stm": 8, "max_modules": 12, "period": 10000,
         "solver": "newton", "damping": 0.02, "gate_lr": 1e-2,
     },
 }  # fmt: skip
 
+# At word level the time goes on modules times vocabulary, so quick has fewer modules.
+_LEVELS: dict[tuple[str, str], dict[str, Any]] = {("quick", "word"): {"stm": 5, "max_modules": 8}}
+
 # What a model changes, by preset and level.
 _TUNED: dict[tuple[str, str], dict[str, dict[str, Any]]] = {
     ("paper", "char"): {"lstm": {"lr": 5e-3}, "independent": {"lr": 5e-3}},
     ("paper", "word"): {},
-    ("quick", "char"): {},
+    ("quick", "char"): {"independent": {"lr": 2.4e-2}},
     ("quick", "word"): {},
 }
 
 
 def preset_values(preset: str, level: str, model: str) -> dict[str, Any]:
     """What `preset` chooses for `model` at `level`."""
-    return _PRESETS[preset] | _TUNED[preset, level].get(model, {})
+    return _PRESETS[preset] | _LEVELS.get((preset, level), {}) | _TUNED[preset, level].get(model, {})

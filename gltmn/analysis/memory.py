@@ -119,7 +119,12 @@ DISCS = {
     "marker_opacity": 1,
 }
 
-# %% ../../nbs/analysis/memory.ipynb #1638b87e
+# %% ../../nbs/analysis/memory.ipynb #e4de4854
+def _label(name: str) -> str:
+    """A name that plotly will read neither as HTML nor as mathematics."""
+    return escape(short(name), quote=False).replace("$", "&#36;")
+
+
 class MemoryView:
     """The figure of a model's memory, and what changes in it from batch to batch."""
 
@@ -135,7 +140,7 @@ class MemoryView:
     def at(self, batch: int) -> list[dict[str, Any]]:
         """The figure's first three traces at `batch`: the modules, the cursor and the caption."""
         shelves = self.history[bisect_left(self.history, batch + 1, key=lambda shelves: shelves.since) - 1]
-        name = escape(short(self.model.log["domain_name"].iloc[batch]), quote=False)
+        name = _label(self.model.log["domain_name"].iloc[batch])
         return [
             discs(shelves.stm, shelves.ltm, self._weights[batch], self._places, self._heaviest, self._parents),
             {"x": [batch, batch], "y": self._range},
@@ -153,7 +158,7 @@ class MemoryView:
         )
         low, high = self._range
         for name, spans in fragment_spans(self.model).items():
-            label, colour = escape(short(name), quote=False), self.colours[name]
+            label, colour = _label(name), self.colours[name]
             x = [edge for start, length in spans for edge in (start, start, start + length, start + length)]
             shade = {"fill": "toself", "fillcolor": colour, "opacity": 0.25, "mode": "none"}
             figure.add_scatter(x=x, y=[low, high, high, low] * len(spans), **shade, **quiet, row=2, col=1)

@@ -91,7 +91,7 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
             )
             bars.update_layout(template="simple_white", height=190, margin={"l": 60, "r": 20, "t": 10, "b": 40})
             figures.append(
-                bars.update_xaxes(title_text="module", type="category").update_yaxes(
+                bars.update_xaxes(title_text="module", dtick=1 + model.weights.shape[1] // 40).update_yaxes(
                     title_text="weight", range=[-reach, reach]
                 )
             )

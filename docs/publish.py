@@ -1,0 +1,97 @@
+"""Turn run folders into the small result files and pictures that the docs quote.
+
+    python docs/publish.py NAME RUN... [--figures] [--animation]
+
+It writes reports/published/NAME.csv and prints the table, as mean and standard deviation over the runs. Pictures are
+drawn from the first run, into docs/images/. The animation needs Chromium.
+"""
+
+import argparse
+import io
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from gltmn.analysis.cache import plot_cache
+from gltmn.analysis.memory import animate_memory
+from gltmn.analysis.recovery import plot_recovery
+from gltmn.analysis.style import NothingToShow
+from gltmn.analysis.weights import cluster_fragments, fragment_weights, plot_weights
+from gltmn.metrics import METRICS
+from gltmn.runs.folder import Run
+
+IMAGES = Path(__file__).parent / "images"
+PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
+
+
+def results(runs: list[Run]) -> pd.DataFrame:
+    """A row for each model, seed and class. The class "all" is the whole stream."""
+    rows = []
+    for model in (model for run in runs for model in run.models.values()):
+        overall = {metric: model.metrics[metric] for metric in METRICS}
+        if model.has_weights:
+            found = cluster_fragments(fragment_weights(model))
+            overall |= {"adjusted_rand": found.adjusted_rand, "silhouette": found.silhouette}
+        about = {"model": model.name, "seed": model.config["seed"], "corpus_hash": model.config["corpus_hash"][:12]}
+        rows += [about | {"class": name} | row for name, row in ({"all": overall} | model.metrics["by_class"]).items()]
+    return pd.DataFrame(rows).drop(columns="reasons").round(4)
+
+
+def spread(values: pd.Series) -> str:
+    return f"{values.mean():.2f}" + (f" ± {values.std():.2f}" if len(values) > 1 else "")
+
+
+def save_figures(name: str, run: Run) -> None:
+    plot_weights(run["gltmn"]).savefig(IMAGES / f"{name}-weights.png", dpi=100)
+    plot_recovery(run.models).savefig(IMAGES / f"{name}-recovery.png", dpi=100)
+    with suppress(NothingToShow):
+        plot_cache(run).savefig(IMAGES / f"{name}-cache.png", dpi=100)
+
+
+def save_animation(name: str, run: Run, frames: int = 36, glide: int = 5) -> None:
+    """The first frames of the report's animation, as a GIF."""
+    figure, pictures = animate_memory(run["gltmn"]), []
+    figure.layout.sliders, figure.layout.updatemenus, figure.layout.height = (), (), 440
+    figure.update_xaxes(range=[0, int(figure.frames[frames].name)], row=2, col=1)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 900, "height": 460}, offline=True)
+        page.set_content(figure.to_html({"displayModeBar": False}, auto_play=False, div_id="plot"))
+        for before, after in zip(figure.frames[:frames], figure.frames[1:], strict=False):
+            for step in range(1, glide + 1):
+                traces = [trace.to_plotly_json() for trace in after.data]
+                for trace, key in ((0, "x"), (0, "y"), (1, "x")):  # the modules and the cursor
+                    pairs = zip(before.data[trace][key], traces[trace][key], strict=True)
+                    traces[trace][key] = [a + (b - a) * step / glide for a, b in pairs]
+                now = {"transition": {"duration": 0}, "frame": {"duration": 0, "redraw": False}}
+                page.evaluate("([data, now]) => Plotly.animate('plot', {data, traces: [0, 1, 2]}, now)", [traces, now])
+                pictures.append(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))
+    palette = pictures[-1].quantize(96, Image.Quantize.FASTOCTREE)
+    first, *rest = (picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures)
+    durations = ([70] * (glide - 1) + [450]) * frames
+    first.save(IMAGES / f"{name}-memory.gif", save_all=True, append_images=rest, duration=durations, loop=0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("name")
+    parser.add_argument("runs", nargs="+", type=Run)
+    parser.add_argument("--figures", action="store_true")
+    parser.add_argument("--animation", action="store_true")
+    arguments = parser.parse_args()
+
+    table = results(arguments.runs)
+    table.to_csv(PUBLISHED / f"{arguments.name}.csv", index=False)
+    print(table.drop(columns=["seed", "corpus_hash"]).groupby(["class", "model"], sort=False).agg(spread).to_string())
+    if arguments.figures:
+        save_figures(arguments.name, arguments.runs[0])
+    if arguments.animation:
+        save_animation(arguments.name, arguments.runs[0])
+
+
+if __name__ == "__main__":
+    main()

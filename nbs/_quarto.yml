@@ -1,0 +1,40 @@
+project:
+  type: website
+  output-dir: _docs
+
+website:
+  title: gltmn
+  search: true
+  sidebar:
+    style: floating
+    collapse-level: 1
+    contents:
+      - index.ipynb
+      - run.ipynb
+      - explore.ipynb
+      - section: Settings
+        contents: [00_errors.ipynb, 01_config.ipynb, 02_presets.ipynb]
+      - section: Data
+        contents: data/*
+      - section: Models
+        contents: models/*
+      - section: Experiments
+        contents: [03_metrics.ipynb, 04_training.ipynb, 05_experiment.ipynb, 06_trained.ipynb]
+      - section: Run folders
+        contents: runs/*
+      - section: Analysis
+        contents: analysis/*
+      - section: Report
+        contents: report/*
+      - section: Explorer
+        contents: explorer/*
+      - section: Speed
+        contents: bench/*
+      - section: Commands
+        contents: [07_notebook.ipynb, 08_cli.ipynb, 09_papermill_hook.ipynb]
+
+format:
+  html:
+    theme: cosmo
+    toc: true
+    html-math-method: mathml
