@@ -52,8 +52,8 @@ _LEVELS: dict[tuple[str, str], dict[str, Any]] = {("quick", "word"): {"stm": 5, 
 _TUNED: dict[tuple[str, str], dict[str, dict[str, Any]]] = {
     ("paper", "char"): {"lstm": {"lr": 5e-3}, "independent": {"lr": 5e-3}},
     ("paper", "word"): {},
-    ("quick", "char"): {"independent": {"lr": 2.4e-2}},
-    ("quick", "word"): {},
+    ("quick", "char"): {"independent": {"lr": 2.4e-2}, "poe": {"gate_lr": 3e-2}},
+    ("quick", "word"): {"independent": {"lr": 1.2e-2}, "poe": {"gate_lr": 3e-2}},
 }
 
 
