@@ -183,7 +183,8 @@ class Config:
     def __post_init__(self) -> None:
         for parameter in fields(self):
             value = getattr(self, parameter.name)
-            if parameter.default == AUTO and value == AUTO:
+            if parameter.default == AUTO and (value == AUTO or (value is None and parameter.name != "max_modules")):
+                object.__setattr__(self, parameter.name, AUTO)
                 continue
             try:
                 object.__setattr__(self, parameter.name, parameter.metadata["read"](value))

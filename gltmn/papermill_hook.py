@@ -25,7 +25,8 @@ class Engine(NBClientEngine):  # type: ignore[misc]
     @classmethod
     def execute_managed_notebook(cls, *args: Any, **kwargs: Any) -> Any:
         settings = Config({"KernelManager": {"transport_encryption": "auto" if zmq.has("curve") else "disabled"}})
-        return super().execute_managed_notebook(*args, config=settings, **kwargs)
+        # A graceful shutdown interrupts the kernel first, which on a busy machine prints an error after a good run.
+        return super().execute_managed_notebook(*args, config=settings, shutdown_kernel="immediate", **kwargs)
 
 
 # How many values each of papermill's options takes. Any other word that is not an option is an output path.

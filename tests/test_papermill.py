@@ -16,7 +16,9 @@ from helpers import BIN, ROOT, TINY, flags
 
 from gltmn.experiment import Config
 
-ENVIRONMENT = {k: v for k, v in os.environ.items() if k != "JPY_SESSION_NAME"} | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+# ipykernel treats its output differently if it sees that it is under pytest.
+ENVIRONMENT = {k: v for k, v in os.environ.items() if k not in ("JPY_SESSION_NAME", "PYTEST_CURRENT_TEST")}
+ENVIRONMENT["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 
 
 @pytest.fixture(autouse=True)
@@ -24,12 +26,10 @@ def _notebooks(_work_in_a_temporary_folder):
     shutil.copytree(ROOT / "nbs", "nbs")
 
 
-def in_terminal(command, **environment):
+def in_terminal(command):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
-    process = subprocess.Popen(
-        shlex.split(command), stdin=theirs, stdout=theirs, stderr=theirs, env=ENVIRONMENT | environment
-    )
+    process = subprocess.Popen(shlex.split(command), stdin=theirs, stdout=theirs, stderr=theirs, env=ENVIRONMENT)
     os.close(theirs)
     screen = b""
     with suppress(OSError):  # how Linux says that the other end has closed
@@ -50,7 +50,7 @@ def test_the_literal_command():
     status, screen = in_terminal("papermill nbs/run.ipynb -p lam 10000")
     assert status == 0, screen
     (report,) = Path("reports").glob("*/report.html")
-    assert screen.index(" left") < screen.index("confusion") < screen.index(f"Report: {report}")
+    assert screen.index("%|") < screen.index(" left") < screen.index("confusion") < screen.index(f"Report: {report}")
     assert "Warning" not in screen
     for model in ("gltmn", "poe", "lstm", "independent"):
         assert json.loads((report.parent / model / "config.json").read_text())["lam"] == 10000

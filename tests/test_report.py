@@ -51,6 +51,7 @@ def test_pressing_play_moves_a_module_to_the_other_shelf(finished, visit):
             break
         page.wait_for_timeout(50)
     assert shelf() == "LTM"
+    assert plot.locator(".subplot.x2y2 path.js-line").count() == 2  # the cursor and the loss curve are still drawn
 
     plot.locator(".updatemenu-button", has_text="Pause").click()
     page.wait_for_timeout(1000)

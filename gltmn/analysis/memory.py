@@ -46,12 +46,12 @@ def shelf_history(model: ModelRun) -> list[Shelves]:
             arrival, ltm, story = (
                 woken,
                 [frozen if module == woken else module for module in ltm],
-                f"{woken} reinstated",
+                f"module {woken} reinstated",
             )
         else:
-            arrival, ltm, story = copy, [*ltm, frozen], f"{woken} copied into STM as {copy}"
+            arrival, ltm, story = copy, [*ltm, frozen], f"module {woken} copied into STM as {copy}"
         stm = [arrival if module == frozen else module for module in stm]
-        history.append(Shelves(event["batch"] + 1, stm, ltm, f"{frozen} consolidated, {story}"))
+        history.append(Shelves(event["batch"] + 1, stm, ltm, f"module {frozen} consolidated, {story}"))
     return [shelves for shelves in history if shelves.since < len(model.log)]
 
 # %% ../../nbs/analysis/memory.ipynb #541f70b7
@@ -76,7 +76,7 @@ def shelf_figure() -> go.Figure:
     figure.update_yaxes(
         range=[-0.5, 2], tickvals=[1, 0], ticktext=["<b>STM</b><br>learning", "<b>LTM</b><br>frozen"], row=1, col=1
     )
-    figure.update_yaxes(showline=False, ticks="", fixedrange=True, row=1, col=1)
+    figure.update_yaxes(showline=False, ticks="", ticklabelstandoff=8, fixedrange=True, row=1, col=1)
     figure.update_xaxes(title_text="batch", row=2, col=1)
     figure.update_yaxes(title_text="loss", row=2, col=1)
     for y, colour in ((1, "#FDF3E3"), (0, "#E7EFF7")):
@@ -152,7 +152,7 @@ class MemoryView:
         served = [self.colours[name] for name in served_class(self.model)]
         figure.add_scatter(**modules, **DISCS, ids=[str(module) for module in range(len(served))], marker_color=served)
         quiet = {"showlegend": False, "hoverinfo": "skip"}
-        figure.add_scatter(**cursor, **quiet, mode="lines", line={"color": "black", "width": 2}, zorder=1, row=2, col=1)
+        figure.add_scatter(**cursor, **quiet, mode="lines", line={"color": "black", "width": 2}, row=2, col=1)
         figure.add_scatter(
             **caption, **quiet, x=[0], y=[1.7], mode="text", textposition="middle right", textfont_size=16
         )

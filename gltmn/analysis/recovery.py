@@ -83,12 +83,15 @@ def plot_stream(models: Mapping[str, ModelRun], points: int = 300) -> Figure:
     with new_figure(9, 4) as figure:
         ax = figure.subplots()
         for spans, colour in zip(fragment_spans(first).values(), class_colours(first.classes).values(), strict=True):
-            ax.broken_barh(spans, (0, 1), transform=ax.get_xaxis_transform(), color=colour, alpha=0.18, linewidth=0)
+            ax.broken_barh(spans, (0, 1), transform=ax.get_xaxis_transform(), color=colour, alpha=0.15, linewidth=0)
+            ax.broken_barh(
+                spans, (1, 0.04), transform=ax.get_xaxis_transform(), color=colour, linewidth=0, clip_on=False
+            )
         for number, (model, curve) in enumerate(zip(models.values(), curves, strict=True)):
             ax.plot(curve.index, curve, linewidth=1.1, zorder=100 - number, **model_line(model.name))
         everything = pd.concat(curves)
         ax.set(xlabel="batch", ylabel="loss (nats a token)", xlim=(0, len(first.log)))
         ax.set_ylim(0.97 * everything.min(), 1.08 * everything.quantile(0.99))
         legend(figure, list(zip(models, ax.lines, strict=True)), "outside upper center")
-        class_legend(figure, first.classes, alpha=0.3)
+        class_legend(figure, first.classes)
     return figure

@@ -79,8 +79,8 @@ def legend(figure: Figure, entries: Sequence[tuple[str, Artist]], where: Any = "
         )
 
 
-def class_legend(figure: Figure, classes: Sequence[str], alpha: float = 1) -> None:
-    legend(figure, [(short(name), Patch(color=colour, alpha=alpha)) for name, colour in class_colours(classes).items()])
+def class_legend(figure: Figure, classes: Sequence[str]) -> None:
+    legend(figure, [(short(name), Patch(color=colour)) for name, colour in class_colours(classes).items()])
 
 
 def svg_address(figure: Figure) -> str:

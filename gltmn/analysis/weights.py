@@ -112,9 +112,12 @@ def plot_clusters(model: ModelRun) -> Figure:
     points, names = pca.fit_transform(rows.to_numpy()), [short(name, 14) for name in similarity.index]
     with new_figure(9, 4) as figure:
         left, right = figure.subplots(1, 2, width_ratios=[1.2, 1])
-        left.scatter(*points.T, s=150, c=[colours[name] for name, _ in rows.index], edgecolor="white")
-        for point, cluster in zip(points, found.clusters, strict=True):
-            left.text(*point, str(cluster + 1), color="white", ha="center", va="center_baseline", size=8, weight="bold")
+        left.scatter(*points.T, s=0)
+        for point, ((name, _), cluster) in zip(points, found.clusters.items(), strict=True):
+            disc = {"boxstyle": "circle", "facecolor": colours[name], "edgecolor": "white"}
+            left.text(
+                *point, str(cluster + 1), color="white", ha="center", va="center", size=8, weight="bold", bbox=disc
+            )
         first, second = pca.explained_variance_ratio_
         left.set(xlabel=f"first component ({first:.0%})", ylabel=f"second component ({second:.0%})")
         left.set_title(f"Fragments: adjusted Rand index {found.adjusted_rand:.2f}")

@@ -54,33 +54,34 @@ class Cached(NeuralLearner):
         return torch.cat((queries @ self.state["keys"].mT, queries @ self._keys.mT), 2)
 
     def _shares(self, similarities: Tensor, raw: Tensor) -> Tensor:
-        """The log-share of the model and then of each entry: [rows, steps, 1 + entries + steps]."""
+        """The share of the model and then of each entry: [rows, steps, 1 + entries + steps]."""
         _, steps, entries = similarities.shape
         position = torch.arange(entries, device=raw.device)
         age = position[-steps:, None] - position
-        hidden = (age < 1) | (age > self.size)
-        votes = (raw[0].exp() * similarities).masked_fill(hidden, -1e30)
+        absent = (age < 1) | (age > self.size)
+        votes = (raw[0].exp() * similarities).masked_fill(absent, -1e30)
         votes = votes.log_softmax(2) if self.mode == "linear" else votes - math.log(self.size)
-        return torch.nn.functional.pad((votes + raw[1]).masked_fill(hidden, -1e30), (1, 0)).log_softmax(2)
+        return torch.nn.functional.pad((votes + raw[1]).masked_fill(absent, -1e30), (1, 0)).softmax(2)
 
     def predict(self, inputs: Tensor) -> Tensor:
         self._own = self.model.predict(inputs)
         self._raw = self.state["raw"].clone().requires_grad_()
         similarities = self._similarities(*inputs.shape)
         with torch.enable_grad():
-            self._log_shares = self._shares(similarities, self._raw).transpose(0, 1)
+            self._used_shares = self._shares(similarities, self._raw).transpose(0, 1)
         # The last step's token is not known yet. Nothing can attend to it, so any token may stand in.
         self._tokens = torch.cat((self.state["tokens"], inputs.roll(-1, 0).T), 1)
-        shares = self._log_shares.detach().exp()
+        shares = self._used_shares.detach()
         p = self._own.exp().mul_(shares[..., :1])
         p.scatter_add_(2, self._tokens.expand(len(inputs), -1, -1), shares[..., 1:])
         return p.clamp_(min=torch.finfo(p.dtype).tiny).log_()
 
     def learn(self, targets: Tensor) -> None:
-        own = self._own.gather(2, targets[..., None])
-        log_p = torch.cat((own, torch.where(self._tokens == targets[..., None], 0.0, -1e30)), 2)
+        # What the model, and then each entry, gave the target.
+        given = torch.cat((self._own.gather(2, targets[..., None]).exp(), self._tokens == targets[..., None]), 2)
         with torch.enable_grad():
-            (gradient,) = torch.autograd.grad(-(self._log_shares + log_p).logsumexp(2).mean(), self._raw)
+            loss = -((self._used_shares * given).sum(2) + 1e-30).log().mean()
+            (gradient,) = torch.autograd.grad(loss, self._raw)
         raw, mean, square, count = (self.state[name] for name in ("raw", "mean", "square", "count"))
         adam_step([raw], [torch.where(self._learned, gradient, 0.0)], [mean], [square], count, _RATE)
         self._store(targets)
