@@ -322,6 +322,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'gltmn.models.gltmn.GLTMN.learn': ('models/gltmn.html#gltmn.learn', 'gltmn/models/gltmn.py'),
                                     'gltmn.models.gltmn.GLTMN.load_state_dict': ( 'models/gltmn.html#gltmn.load_state_dict',
                                                                                   'gltmn/models/gltmn.py'),
+                                    'gltmn.models.gltmn.GLTMN.manage_memory': ( 'models/gltmn.html#gltmn.manage_memory',
+                                                                                'gltmn/models/gltmn.py'),
                                     'gltmn.models.gltmn.GLTMN.state_dict': ('models/gltmn.html#gltmn.state_dict', 'gltmn/models/gltmn.py'),
                                     'gltmn.models.gltmn.Product': ('models/gltmn.html#product', 'gltmn/models/gltmn.py'),
                                     'gltmn.models.gltmn.Product.__init__': ('models/gltmn.html#product.__init__', 'gltmn/models/gltmn.py'),

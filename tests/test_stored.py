@@ -26,7 +26,7 @@ def test_it_opens_and_makes_a_report(stored):
     assert "Not finished in run, and left out: gltmn." in write_report(stored).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("model", "loss"), [("gltmn+cache", LOSS1), ("poe", LOSS2), ("independent", LOSS3)])
+@pytest.mark.parametrize(("model", "loss"), [("gltmn+cache", 2.0027), ("poe", 2.2019), ("independent", 2.0040)])
 def test_its_models_score_text_as_they_did_when_stored(model, loss, stored, texts):
     assert TrainedModel(stored[model].path).score(texts["one"][:500], label="one") == pytest.approx(loss, abs=1e-3)
 

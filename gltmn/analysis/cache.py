@@ -28,9 +28,9 @@ def cache_gains(run: Run) -> dict[str, pd.DataFrame]:
 
 def plot_cache(run: Run, batches: int = 40) -> Figure:
     """The cache's gain in each class, and in the batches after a switch."""
-    gains = cache_gains(run)
+    gains, names = cache_gains(run), [short(name, 12) for name in run.classes]
     with new_figure(9, 3.6) as figure:
-        left, right = figure.subplots(1, 2, sharey=True, width_ratios=[1, 1.4])
+        left, right = figure.subplots(1, 2, sharey=True, width_ratios=[1, 1.1])
         for number, (name, log) in enumerate(gains.items()):
             means = second_half(log).groupby("domain_name")["loss"].mean().reindex(run.classes)
             left.bar(
@@ -45,11 +45,7 @@ def plot_cache(run: Run, batches: int = 40) -> Figure:
         if (turnover := config["cache_size"] / config["steps"]) < right.get_xlim()[1]:
             right.axvline(turnover, color="#999999", linestyle=":")
             right.text(turnover, 0.03, " old class gone", transform=right.get_xaxis_transform(), color="#555555")
-        left.set_xticks(
-            range(len(run.classes)),
-            [short(name, 12) for name in run.classes],
-            rotation=0 if len(run.classes) < 6 else 90,
-        )
+        left.set_xticks(range(len(run.classes)), names, rotation=0 if len(names) * max(map(len, names)) <= 36 else 90)
         left.set(ylabel="nats a token saved by the cache", title="By class")
         right.set(xlabel="batch after the switch", title="After a switch")
         for ax in (left, right):

@@ -82,8 +82,7 @@ def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Meas
     learner = make_learner(config, model, *sizes)
     product, step = product_of(learner), partial(_step, learner, cycle(stream), device)
     while isinstance(product, GLTMN) and len(product.bank) < grown_size(config):
-        product.memory.tokens = config.period  # bring the next cycle on at once
-        step()
+        product.manage_memory(config.period)
     for _ in range(2):
         step()
     peak = _peak_memory(device)

@@ -77,7 +77,11 @@ class GLTMN(Product):
 
     def learn(self, targets: Tensor) -> None:
         super().learn(targets)
-        self.cycle = self.memory.observe(self.by_id(self.weights.current()).tolist(), targets.numel())
+        self.manage_memory(targets.numel())
+
+    def manage_memory(self, tokens: int) -> None:
+        """Count `tokens` more, and carry out a cycle if one is due."""
+        self.cycle = self.memory.observe(self.by_id(self.weights.current()).tolist(), tokens)
         if self.cycle:
             frozen, woken = int(self._slot_of[self.cycle.frozen]), int(self._slot_of[self.cycle.woken])
             for holder in (self.bank, self.weights):
