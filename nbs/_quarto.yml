@@ -38,3 +38,6 @@ format:
     theme: cosmo
     toc: true
     html-math-method: mathml
+    grid:
+      body-width: 1150px
+      margin-width: 180px
