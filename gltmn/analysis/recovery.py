@@ -85,7 +85,7 @@ def plot_stream(models: Mapping[str, ModelRun], points: int = 300) -> Figure:
         for spans, colour in zip(fragment_spans(first).values(), class_colours(first.classes).values(), strict=True):
             ax.broken_barh(spans, (0, 1), transform=ax.get_xaxis_transform(), color=colour, alpha=0.15, linewidth=0)
             ax.broken_barh(
-                spans, (1, 0.04), transform=ax.get_xaxis_transform(), color=colour, linewidth=0, clip_on=False
+                spans, (0.96, 0.04), transform=ax.get_xaxis_transform(), color=colour, linewidth=0, zorder=200
             )
         for number, (model, curve) in enumerate(zip(models.values(), curves, strict=True)):
             ax.plot(curve.index, curve, linewidth=1.1, zorder=100 - number, **model_line(model.name))

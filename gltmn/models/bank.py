@@ -68,12 +68,16 @@ def group_size(spec: ModuleSpec, modules: int, device: torch.device) -> int:
         return modules
     return min(modules, torch.get_num_threads() * max(1, _BYTES_NEAR_A_CORE // (16 * spec.hidden**2)))
 
-# %% ../../nbs/models/02_bank.ipynb #7b8bb0a4
-def _fill_mask(mask: Tensor, rate: float, generator: torch.Generator) -> None:
+# %% ../../nbs/models/02_bank.ipynb #3c334c89
+def _fill_mask(mask: Tensor, rate: float, position: list[int]) -> None:
     """Fill `mask` with 0 at this `rate`, and otherwise with what keeps the mean at 1."""
-    bits = mask.new_empty(mask.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None, generator=generator)
-    mask.copy_(bits.view(torch.int16)[: mask.numel()].view_as(mask))
-    mask.ge_(round(rate * 2**16) - 2**15).mul_(1 / (1 - rate))
+    source = np.random.SFC64(position)
+    if mask.is_cpu:
+        bits = source.random_raw(mask.numel() // 4 + 1).view(np.int16)[: mask.numel()]
+        mask.copy_(torch.from_numpy(bits).view_as(mask)).ge_(round(rate * 2**16) - 2**15)
+    else:
+        mask.bernoulli_(1 - rate, generator=torch.Generator(mask.device).manual_seed(source.random_raw()))
+    mask.mul_(1 / (1 - rate))
 
 # %% ../../nbs/models/02_bank.ipynb #5cd3997a
 class Bank(Slots):
@@ -94,7 +98,6 @@ class Bank(Slots):
         self.slots["decoder"][:, -1] = 0
         self.slots["count"] = torch.zeros(modules, device=device)
         self.slots["state"] = torch.zeros(modules, spec.layers, 2, rows, spec.hidden, device=device)
-        self._noise = torch.Generator(device)
         self._layout: tuple[int, ...] = ()
 
     def __len__(self) -> int:
@@ -128,12 +131,9 @@ class Bank(Slots):
         """
         self._allocate(*inputs.shape)
         self._inputs, slots = inputs.flatten(), self.slots
-        if self.dropping:  # seeded by position, so the random state is a number that any device can go on from
-            self._noise.manual_seed(
-                int(np.random.SeedSequence([self.seed, self.batches, iteration]).generate_state(1)[0])
-            )
-            for mask in self._masks:
-                _fill_mask(mask, self.spec.dropout, self._noise)
+        if self.dropping:
+            for depth, mask in enumerate(self._masks):
+                _fill_mask(mask, self.spec.dropout, [self.seed, self.batches, iteration, depth])
         for group, layers in self._groups:
             if iteration and group.start >= self.trainable:
                 break

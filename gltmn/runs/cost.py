@@ -66,8 +66,8 @@ class Cost:
         return 4e8 + sum(self.parts.values())  # with Python and PyTorch themselves
 
     def seconds(self, device: torch.device) -> float:
-        flops, traffic = _speeds(device)
-        return self.flops / (0.7 * flops) + self.traffic / traffic + self.operations * 1e-5
+        flops, traffic = _speeds(device)  # real work reaches only a part of either
+        return self.flops / (0.7 * flops) + self.traffic / (0.5 * traffic) + self.operations * 1e-5
 
 
 def estimate(config: Config, model: str, vocabulary: int, classes: int) -> Cost:
