@@ -319,6 +319,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'gltmn.models.gltmn.GLTMN._find_slots': ( 'models/gltmn.html#gltmn._find_slots',
                                                                               'gltmn/models/gltmn.py'),
                                     'gltmn.models.gltmn.GLTMN.by_id': ('models/gltmn.html#gltmn.by_id', 'gltmn/models/gltmn.py'),
+                                    'gltmn.models.gltmn.GLTMN.current_weights': ( 'models/gltmn.html#gltmn.current_weights',
+                                                                                  'gltmn/models/gltmn.py'),
                                     'gltmn.models.gltmn.GLTMN.learn': ('models/gltmn.html#gltmn.learn', 'gltmn/models/gltmn.py'),
                                     'gltmn.models.gltmn.GLTMN.load_state_dict': ( 'models/gltmn.html#gltmn.load_state_dict',
                                                                                   'gltmn/models/gltmn.py'),

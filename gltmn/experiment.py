@@ -32,7 +32,7 @@ class Plan:
     def __init__(self, config: Config, root: Path = Path("reports")) -> None:
         self.config, self.device = config, pick_device(config.device)
         for model in config.model_names:
-            config.resolve(model)
+            config.resolve(model)  # a value may clash with the preset's; say so before reading any text
         self.stream = make_stream(config)
         self.folder = run_folder(config, self.stream, root)
         self.descriptions = {model: describe(config, model, self.stream) for model in config.model_names}

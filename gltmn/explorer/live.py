@@ -83,7 +83,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
             for step in steps:
                 losses[step.index] = step.loss
                 if isinstance(model := mixture_of(step.learner), GLTMN):
-                    weights, label = model.by_id(model.weights.current()).cpu().numpy(), plan.stream.labels[step.index]
+                    weights, label = model.current_weights().cpu().numpy(), plan.stream.labels[step.index]
                     lately = np.pad(lately, ((0, 0), (0, len(weights) - lately.shape[1])))
                     lately[label] += 0.05 * (weights - lately[label])
                 if time.monotonic() > drawn + 0.4 or step.index == len(plan.stream) - 1:
@@ -106,7 +106,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
                 line_color=model_line(plan.config.models)["color"],
             )
             if isinstance(model := mixture_of(step.learner), GLTMN):
-                memory, weights = model.memory, model.by_id(model.weights.current()).cpu().numpy()
+                memory, weights = model.memory, model.current_weights().cpu().numpy()
                 colours = list(class_colours(stream.classes).values())
                 modules.update(
                     discs(

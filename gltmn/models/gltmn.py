@@ -75,13 +75,17 @@ class GLTMN(Product):
     def by_id(self, by_slot: Tensor) -> Tensor:
         return by_slot[self._slot_of]
 
+    def current_weights(self) -> Tensor:
+        """The weights that will make the next prediction, by module id."""
+        return self.by_id(self.weights.current())
+
     def learn(self, targets: Tensor) -> None:
         super().learn(targets)
         self.manage_memory(targets.numel())
 
     def manage_memory(self, tokens: int) -> None:
         """Count `tokens` more, and carry out a cycle if one is due."""
-        self.cycle = self.memory.observe(self.by_id(self.weights.current()).tolist(), tokens)
+        self.cycle = self.memory.observe(self.current_weights().tolist(), tokens)
         if self.cycle:
             frozen, woken = int(self._slot_of[self.cycle.frozen]), int(self._slot_of[self.cycle.woken])
             for holder in (self.bank, self.weights):
