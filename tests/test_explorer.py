@@ -48,7 +48,8 @@ def test_the_explorer(lab, browser, finished):
     page = browser.new_page(viewport={"width": 1280, "height": 1400})
     page.goto(lab)
     page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'", timeout=90_000
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.connectionStatus == 'connected'",
+        timeout=90_000,
     )
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
     panel = page.locator(".widget-tab-contents")
@@ -61,6 +62,7 @@ def test_the_explorer(lab, browser, finished):
 
     # Scrub: at the end, the text is the last batch's, and LTM is no longer empty.
     expect(panel).to_contain_text("Batch 0, fragment 0")
+    expect(panel.locator(".js-plotly-plot path.point").first).to_be_visible()  # drawn, so it will hear the slider
     last = len(finished.text) - 1
     readout = panel.locator(".widget-readout").first
     readout.fill(str(last))
