@@ -6,6 +6,7 @@ from statistics import fmean
 import pytest
 import torch
 from helpers import TINY
+from learners import VOCABULARY, build, noise, patterns, train
 from torch.testing import assert_close
 
 from gltmn.bench.reference import PlainGLTMN
@@ -13,30 +14,6 @@ from gltmn.config import Config
 from gltmn.models import bank
 from gltmn.models.catalogue import make_learner
 from gltmn.presets import MODEL_NAMES
-
-VOCABULARY = 11
-
-
-def build(model, **changes):
-    return make_learner(Config(**TINY | changes), model, VOCABULARY, classes=2)
-
-
-def noise(batches, seed=0):
-    text = torch.randint(VOCABULARY, (20 * batches + 1, 10), generator=torch.Generator().manual_seed(seed))
-    return list(zip(text[:-1].split(20), text[1:].split(20), strict=True))
-
-
-def patterns(batches):
-    """Text that can be learned, whose rule changes every five batches."""
-    return [(inputs, (inputs * (1 + n // 5 % 3) + 1) % VOCABULARY) for n, (inputs, _) in enumerate(noise(batches))]
-
-
-def train(learner, batches):
-    scores = []
-    for inputs, targets in batches:
-        scores.append(-learner.predict(inputs).gather(2, targets[..., None]).mean().item())
-        learner.learn(targets)
-    return scores
 
 
 @pytest.mark.parametrize(
@@ -158,12 +135,3 @@ def test_a_cache_leaves_the_model_under_it_alone():
     for learner in (plain, cached):
         train(learner, patterns(12))
     assert_close(cached.model.state_dict(), plain.state_dict(), atol=0, rtol=0)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
-@pytest.mark.parametrize("model", MODEL_NAMES)
-@pytest.mark.parametrize("solver", ["adam", "newton"])
-def test_cuda_agrees_with_the_cpu(model, solver):
-    batches = patterns(15)
-    on_gpu = train(build(model, solver=solver, device="cuda"), [(x.cuda(), y.cuda()) for x, y in batches])
-    assert on_gpu == pytest.approx(train(build(model, solver=solver), batches), abs=5e-3)

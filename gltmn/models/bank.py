@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['ModuleSpec', 'Slots', 'group_size', 'Bank']
 
-# %% ../../nbs/models/02_bank.ipynb #88a40972
+# %% ../../nbs/models/02_bank.ipynb #cc8a7800
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -71,13 +73,8 @@ def group_size(spec: ModuleSpec, modules: int, device: torch.device) -> int:
 # %% ../../nbs/models/02_bank.ipynb #3c334c89
 def _fill_mask(mask: Tensor, rate: float, position: list[int]) -> None:
     """Fill `mask` with 0 at this `rate`, and otherwise with what keeps the mean at 1."""
-    source = np.random.SFC64(position)
-    if mask.is_cpu:
-        bits = source.random_raw(mask.numel() // 4 + 1).view(np.int16)[: mask.numel()]
-        mask.copy_(torch.from_numpy(bits).view_as(mask)).ge_(round(rate * 2**16) - 2**15)
-    else:
-        mask.bernoulli_(1 - rate, generator=torch.Generator(mask.device).manual_seed(source.random_raw()))
-    mask.mul_(1 / (1 - rate))
+    bits = np.random.SFC64(position).random_raw(mask.numel() // 4 + 1).view(np.int16)[: mask.numel()]
+    mask.copy_(torch.from_numpy(bits).view_as(mask)).ge_(round(rate * 2**16) - 2**15).mul_(1 / (1 - rate))
 
 # %% ../../nbs/models/02_bank.ipynb #5cd3997a
 class Bank(Slots):
@@ -85,7 +82,7 @@ class Bank(Slots):
 
     def __init__(self, spec: ModuleSpec, modules: int, rows: int, seed: int, device: torch.device) -> None:
         self.spec, self.trainable, self.seed, self.device = spec, modules, seed, device
-        self.batches = 0
+        self.batches = torch.zeros((), dtype=torch.long, device=device)
         self.dropping = spec.dropout > 0
         self.names = list(spec.shapes())
         self.slots = {}
@@ -111,15 +108,21 @@ class Bank(Slots):
         spec, tokens, empty = self.spec, steps * rows, self.slots["count"].new_empty
         size = group_size(spec, len(self), self.device)
         edges = [*range(0, self.trainable, size), *range(self.trainable, len(self), size), len(self)]
-        scratch = {n: Scratch(n, steps, rows, spec.hidden, self.device) for n in set(np.diff(edges).tolist())}
+        makers = {n: self._layer_maker(n, steps, rows) for n in set(np.diff(edges).tolist())}
         self._groups = [
-            (slice(a, b), [Layer(scratch[b - a]) for _ in range(spec.layers)])
-            for a, b in zip(edges, edges[1:], strict=False)
+            (slice(a, b), [makers[b - a]() for _ in range(spec.layers)]) for a, b in zip(edges, edges[1:], strict=False)
         ]
         self._gradients = {name: empty(min(size, self.trainable), *shape) for name, shape in spec.shapes().items()}
         self._masks = [empty(len(self), tokens, width) for width in [spec.embedding] + [spec.hidden] * spec.layers]
         self._top = empty(len(self), tokens, spec.hidden + 1).fill_(1)  # a last column of ones meets the bias
         self._logits = empty(len(self), tokens, spec.vocabulary)
+
+    def _layer_maker(self, modules: int, steps: int, rows: int) -> Callable[[], Layer]:
+        return partial(Layer, Scratch(modules, steps, rows, self.spec.hidden, self.device))
+
+    def _fill_masks(self, iteration: int) -> None:
+        for depth, mask in enumerate(self._masks):
+            _fill_mask(mask, self.spec.dropout, [self.seed, int(self.batches), iteration, depth])
 
     def _drop(self, x: Tensor, depth: int, group: slice) -> Tensor:
         return x * self._masks[depth][group] if self.dropping else x
@@ -132,8 +135,7 @@ class Bank(Slots):
         self._allocate(*inputs.shape)
         self._inputs, slots = inputs.flatten(), self.slots
         if self.dropping:
-            for depth, mask in enumerate(self._masks):
-                _fill_mask(mask, self.spec.dropout, [self.seed, self.batches, iteration, depth])
+            self._fill_masks(iteration)
         for group, layers in self._groups:
             if iteration and group.start >= self.trainable:
                 break
@@ -173,6 +175,9 @@ class Bank(Slots):
         """Clip each module's gradient on its own, and take its Adam step."""
         norms = torch.stack([torch.linalg.vector_norm(gradient, dim=(1, 2)) for gradient in gradients.values()])
         divisors = ((torch.linalg.vector_norm(norms, dim=0) + 1e-6) / self.spec.clip).clamp_(min=1)
+        self._adam(group, gradients, divisors)
+
+    def _adam(self, group: slice, gradients: State, divisors: Tensor) -> None:
         for n, slot in enumerate(range(group.start, group.stop)):
             own, means, squares = (
                 [self.slots[name + kind][slot] for name in self.names] for kind in ("", ".mean", ".square")
@@ -186,15 +191,15 @@ class Bank(Slots):
             for n, layer in enumerate(layers):
                 self.slots["state"][group, n] = layer.last_state()
         self.batches += 1
-        if self.batches % 100 == 0:
+        if self.batches.is_cpu and int(self.batches) % 100 == 0:
             # The momentum of an absent token decays into subnormal floats, on which a CPU is many times slower.
             for name in ("embedding.mean", "decoder.mean"):
                 for mean in self.slots[name][: self.trainable]:
                     mean.masked_fill_(mean.abs() < 1e-25, 0)
 
     def state_dict(self) -> State:
-        return self.slots | {"batches": torch.tensor(self.batches)}
+        return self.slots | {"batches": self.batches}
 
     def load_state_dict(self, state: State) -> None:
         self.load_slots(state)
-        self.batches = int(state["batches"])
+        self.batches.copy_(state["batches"])

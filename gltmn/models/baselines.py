@@ -33,10 +33,12 @@ class Gate(Weights):
         self.means = {name: torch.zeros_like(parameter) for name, parameter in self.own.items()}
         self.squares = {name: torch.zeros_like(parameter) for name, parameter in self.own.items()}
         self.count, self.state = torch.zeros((), device=device), torch.zeros(2, 1, rows, hidden, device=device)
+        self._next = torch.zeros_like(self.state)
 
     @torch.enable_grad()
     def predict(self, inputs: Tensor) -> Tensor:
-        hidden, self._next = self.net["lstm"](self.net["embedding"](inputs), tuple(self.state))
+        hidden, state = self.net["lstm"](self.net["embedding"](inputs), tuple(self.state))
+        self._next.copy_(torch.stack(state).detach())
         raw: Tensor = self.net["output"](hidden).flatten(0, 1)
         self._output = raw.softmax(1) if self.normalize else raw
         return self._output.detach().T
@@ -51,7 +53,7 @@ class Gate(Weights):
         adam_step(own, [gradient.contiguous() for gradient in gradients], means, squares, self.count, self.lr)
 
     def advance(self) -> None:
-        self.state = torch.stack(self._next).detach()
+        self.state.copy_(self._next)
 
     def state_dict(self) -> State:
         return nest(net=self.own, mean=self.means, square=self.squares) | {"count": self.count, "state": self.state}

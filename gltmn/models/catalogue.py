@@ -13,6 +13,7 @@ import torch
 
 from ..config import AUTO, Config
 from ..errors import InputError
+from ..gpu.graphs import Graphs, can_fuse
 from .bank import Bank, ModuleSpec
 from .baselines import Gate, Oracle
 from .cache import Cached
@@ -42,17 +43,27 @@ def grown_size(config: Config) -> int:
     return config.max_modules or config.stm + config.fragments * config.lam // max(config.period, config.batch_tokens)
 
 
+def _parts(device: torch.device) -> tuple[type[Bank], type[AdamWeights], type[NewtonWeights]]:
+    if not can_fuse(device):
+        return Bank, AdamWeights, NewtonWeights
+    from gltmn.gpu.bank import FusedBank  # here, because only CUDA builds of PyTorch bring Triton
+    from gltmn.gpu.weights import FusedAdamWeights, FusedNewtonWeights
+
+    return FusedBank, FusedAdamWeights, FusedNewtonWeights
+
+
 def _fast_weights(config: Config, modules: int, seed: int, device: torch.device) -> FastWeights:
+    _, adam, newton = _parts(device)
     if config.solver == "newton":
-        return NewtonWeights(modules, config.damping, config.normalize, seed, device)
-    return AdamWeights(modules, config.weight_steps, config.weight_lr, config.normalize, seed, device)
+        return newton(modules, config.damping, config.normalize, seed, device)
+    return adam(modules, config.weight_steps, config.weight_lr, config.normalize, seed, device)
 
 
 def _product(config: Config, kind: str, vocabulary: int, label: int) -> Product:
     device, spec = pick_device(config.device), module_spec(config, vocabulary)
     bank_seed, seed = np.random.SeedSequence([config.seed, label]).generate_state(2).tolist()
     modules = {"gltmn": config.stm, "plastic": grown_size(config), "poe": grown_size(config)}.get(kind, 1)
-    bank = Bank(spec, modules, config.rows, bank_seed, device)
+    bank = _parts(device)[0](spec, modules, config.rows, bank_seed, device)
     if kind == "gltmn":
         memory = Memory(config.stm, config.max_modules, config.period, config.window)
         return GLTMN(bank, _fast_weights(config, modules, seed, device), memory, config.iterations)
@@ -70,6 +81,8 @@ def make_learner(config: Config, model: str, vocabulary: int, classes: int) -> N
 
     def one(label: int) -> NeuralLearner:
         product = _product(config, kind, vocabulary, label)
+        if can_fuse(product.bank.device):
+            product.graphs = Graphs(product.bank.device)
         if kind == model:
             return product
         theta, share = (None if value == AUTO else value for value in (config.cache_theta, config.cache_share))

@@ -9,6 +9,7 @@ __all__ = ['Product', 'GLTMN']
 import torch
 from torch import Tensor
 
+from ..gpu.graphs import Graphs
 from .bank import Bank
 from .learner import NeuralLearner, State, nest, part
 from .memory import Cycle, Memory
@@ -20,19 +21,19 @@ class Product(NeuralLearner):
 
     def __init__(self, bank: Bank, weights: Weights, iterations: int = 1) -> None:
         self.bank, self.weights, self.iterations = bank, weights, iterations
+        self.graphs: Graphs | None = None  # on a GPU, what replays the two steps
 
     def _forward(self, iteration: int) -> Tensor:
         self._logits = self.bank.forward(self._inputs, iteration)
         self._weights = self.weights.predict(self._inputs)
         return combine(self._weights, self._logits)
 
-    def predict(self, inputs: Tensor) -> Tensor:
+    def _predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         self._inputs = inputs
         self._combined = self._forward(0)
-        self.used_weights = self.by_id(self._weights)  # [modules, 1 or tokens], for the log and the cache
-        return self._combined.log_softmax(1).view(*inputs.shape, -1)
+        return self._combined.log_softmax(1).view(*inputs.shape, -1), self._weights
 
-    def learn(self, targets: Tensor) -> None:
+    def _learn(self, targets: Tensor) -> None:
         flat = targets.flatten()
         for iteration in range(self.iterations):
             combined = self._forward(iteration) if iteration else self._combined
@@ -41,6 +42,20 @@ class Product(NeuralLearner):
             error = p.scatter_add_(1, flat[:, None], p.new_full((len(flat), 1), -1))
             self.bank.learn(error, self._weights / len(flat))
         self.advance(targets)
+
+    def predict(self, inputs: Tensor) -> Tensor:
+        if self.graphs:
+            log_p, weights = self.graphs.predict(self._predict, self._learn, inputs, layout=len(self.bank))
+        else:
+            log_p, weights = self._predict(inputs)
+        self.used_weights = self.by_id(weights)  # [modules, 1 or tokens], for the log and the cache
+        return log_p
+
+    def learn(self, targets: Tensor) -> None:
+        if self.graphs:
+            self.graphs.learn(self._learn, targets)
+        else:
+            self._learn(targets)
 
     def advance(self, targets: Tensor) -> None:
         self.bank.advance()
@@ -56,6 +71,8 @@ class Product(NeuralLearner):
     def load_state_dict(self, state: State) -> None:
         self.bank.load_state_dict(part(state, "bank"))
         self.weights.load_state_dict(part(state, "weights"))
+        if self.graphs:
+            self.graphs = Graphs(self.bank.device)  # the old graphs point at the old tensors
 
 # %% ../../nbs/models/05_gltmn.ipynb #fa30c6c8
 class GLTMN(Product):
@@ -85,7 +102,7 @@ class GLTMN(Product):
 
     def manage_memory(self, tokens: int) -> None:
         """Count `tokens` more, and carry out a cycle if one is due."""
-        self.cycle = self.memory.observe(self.current_weights().tolist(), tokens)
+        self.cycle = self.memory.observe(self.current_weights(), tokens)
         if self.cycle:
             frozen, woken = int(self._slot_of[self.cycle.frozen]), int(self._slot_of[self.cycle.woken])
             for holder in (self.bank, self.weights):

@@ -7,11 +7,11 @@ __all__ = ['Cycle', 'Memory']
 
 # %% ../../nbs/models/04_memory.ipynb #7a4df32f
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import torch
+from torch import Tensor
 
 from .learner import State
 
@@ -32,9 +32,14 @@ class Memory:
         self.stm, self.limit, self.period = list(range(stm)), limit, period
         self.ltm: list[int] = []
         self.tokens = 0
-        self.history: deque[Sequence[float]] = deque(maxlen=window)
+        self.history: deque[Tensor] = deque(maxlen=window)
 
-    def observe(self, weights: Sequence[float], tokens: int) -> Cycle | None:
+    def choose(self, history: list[list[float]]) -> tuple[int, int]:
+        """The STM module to freeze and the LTM module to wake, given the weights by id after each recent batch."""
+        frozen = max(self.stm, key=lambda module: abs(fmean(w[module] for w in history if module < len(w))))
+        return frozen, max(self.ltm, key=lambda module: abs(history[-1][module]), default=frozen)
+
+    def observe(self, weights: Tensor, tokens: int) -> Cycle | None:
         """Note the `weights`, by id, after a batch of `tokens`. Return the cycle that this brings on, if any."""
         self.history.append(weights)
         self.tokens += tokens
@@ -42,8 +47,7 @@ class Memory:
             return None
         self.tokens %= self.period
 
-        frozen = max(self.stm, key=lambda module: abs(fmean(w[module] for w in self.history if module < len(w))))
-        woken = max(self.ltm, key=lambda module: abs(weights[module]), default=frozen)
+        frozen, woken = self.choose([weights.tolist() for weights in self.history])  # only now does a GPU have to wait
         size = len(self.stm) + len(self.ltm)
         if size == self.limit:
             self.stm[self.stm.index(frozen)], self.ltm[self.ltm.index(woken)] = woken, frozen
@@ -54,11 +58,11 @@ class Memory:
 
     def state_dict(self) -> State:
         lists = {"stm": self.stm, "ltm": self.ltm, "tokens": [self.tokens], "sizes": [len(w) for w in self.history]}
-        history = torch.tensor([weight for weights in self.history for weight in weights], dtype=torch.float64)
+        history = torch.tensor([weight for weights in self.history for weight in weights.tolist()], dtype=torch.float64)
         return {name: torch.tensor(values, dtype=torch.long) for name, values in lists.items()} | {"history": history}
 
     def load_state_dict(self, state: State) -> None:
         self.stm, self.ltm, self.tokens = state["stm"].tolist(), state["ltm"].tolist(), int(state["tokens"])
         self.history.clear()
         if len(state["sizes"]):
-            self.history.extend(weights.tolist() for weights in state["history"].split(state["sizes"].tolist()))
+            self.history.extend(state["history"].split(state["sizes"].tolist()))

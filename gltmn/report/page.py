@@ -25,8 +25,8 @@ from ..analysis.weights import cluster_fragments, fragment_weights, plot_cluster
 from ..errors import InputError
 from ..metrics import METRICS
 from . import content
-from .template import render
-from ..runs.folder import ModelRun, Run, replacing
+from .template import render, save_page
+from ..runs.folder import ModelRun, Run
 
 # %% ../../nbs/report/03_page.ipynb #d4e399d4
 _CAPTIONS: dict[object, str] = {
@@ -157,14 +157,4 @@ def write_report(runs: Sequence[Run | str | Path] | Run | str | Path, out: str |
     if out is None:
         digest = hashlib.sha256(b"\0".join(os.fsencode(run.path.resolve()) for run in opened)).hexdigest()[:8]
         out = opened[0].report if len(opened) == 1 else f"reports/comparison-{digest}.html"
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"out must name an .html file, not {path}.")
-    page = _page(opened)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            partial.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise InputError(f"Cannot write the report {path}: {error.strerror}.") from None
-    return path
+    return save_page(_page(opened), out)

@@ -1,0 +1,31 @@
+"""Tiny learners, and text to train them on."""
+
+import torch
+from helpers import TINY
+
+from gltmn.config import Config
+from gltmn.models.catalogue import make_learner
+
+VOCABULARY = 11
+
+
+def build(model, **changes):
+    return make_learner(Config(**TINY | changes), model, VOCABULARY, classes=2)
+
+
+def noise(batches, seed=0):
+    text = torch.randint(VOCABULARY, (20 * batches + 1, 10), generator=torch.Generator().manual_seed(seed))
+    return list(zip(text[:-1].split(20), text[1:].split(20), strict=True))
+
+
+def patterns(batches):
+    """Text that can be learned, whose rule changes every five batches."""
+    return [(inputs, (inputs * (1 + n // 5 % 3) + 1) % VOCABULARY) for n, (inputs, _) in enumerate(noise(batches))]
+
+
+def train(learner, batches):
+    scores = []
+    for inputs, targets in batches:
+        scores.append(-learner.predict(inputs).gather(2, targets[..., None]).mean().item())
+        learner.learn(targets)
+    return scores
