@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .errors import InputError, unknown
-from .presets import BUILT_IN, MODEL_NAMES, preset_values
+from .presets import BUILT_IN, MODEL_NAMES, RECALLING, preset_values
 
 # %% ../nbs/01_config.ipynb #da2625bb
 AUTO: Any = "auto"
@@ -33,11 +33,11 @@ def _decimal(value: object) -> Decimal:
         return Decimal("NaN")
 
 
-def _whole(least: int = 1) -> Reader:
+def _whole(least: int = 1, most: int = 10**12) -> Reader:
     def read(value: object) -> int:
         number = _decimal(value)
-        if not number.is_finite() or not least <= number <= 10**12 or number != int(number):
-            raise ValueError(f"a whole number from {least} to 1e12")
+        if not number.is_finite() or not least <= number <= most or number != int(number):
+            raise ValueError(f"a whole number from {least} to {most:,}")
         return int(number)
 
     return read
@@ -73,13 +73,18 @@ def _choice(*options: str) -> Reader:
     return read
 
 
-def _names(value: object) -> str:
-    """A list or a comma-separated string, as a comma-separated string without repeats."""
+def _kinds(value: object) -> str:
+    """A list or a comma-separated string, as a comma-separated string."""
     parts = value if isinstance(value, list | tuple) else str(value).split(",")
-    names = dict.fromkeys(str(part).strip() for part in parts if str(part).strip())
+    names = [str(part).strip() for part in parts if str(part).strip()]
     if not names:
         raise ValueError("one or more names, separated by commas")
     return ",".join(names)
+
+
+def _names(value: object) -> str:
+    """The same, without repeats."""
+    return ",".join(dict.fromkeys(_kinds(value).split(",")))
 
 
 def _models(value: object) -> str:
@@ -141,6 +146,9 @@ class Config:
     rows: int = _parameter(_whole(), "rows in a batch", 10)
 
     # Modules
+    modules: str = _parameter(
+        _kinds, "kinds of module in a mixture, dealt out in turn: lstm, gru, transformer, ngram", "lstm"
+    )
     embedding: int = _parameter(_whole(), "embedding size")
     hidden: int = _parameter(_whole(), "hidden units of a module")
     large_hidden: int = _parameter(_whole(), "hidden units of lstm-large and independent-large")
@@ -152,9 +160,13 @@ class Config:
 
     # Memory
     stm: int = _parameter(_whole(), "modules in STM")
-    max_modules: int | None = _parameter(_limit, "size limit of gltmn, and the size of poe and plastic; None for none")
+    max_modules: int | None = _parameter(
+        _limit, "size limit of the gltmn models, and the size of poe and plastic; None for none"
+    )
     period: int = _parameter(_whole(), "tokens between memory cycles, the paper's T")
     window: int = _parameter(_whole(), "batches of weight history that decide a consolidation", 20)
+    policy: str = _parameter(str, "which modules gltmn moves: paper, random or fifo", "paper")
+    shared: int = _parameter(_whole(0), "gltmn-recall, gltmn-hybrid: modules in STM that all contexts share")
 
     # Mixture weights
     solver: str = _parameter(_choice("adam", "newton"), "how mixture weights learn: adam or newton")
@@ -170,6 +182,12 @@ class Config:
     cache_mode: str = _parameter(_choice("linear", "global"), "+cache: linear or global", "linear")
     cache_theta: float = _parameter(_real(zero=True), "+cache: sharpness; auto learns it online")
     cache_share: float = _parameter(_real(1), "+cache: the cache's share; auto learns it online")
+
+    # N-grams and replay
+    ngram_order: int = _parameter(_whole(most=32), "tokens of context of an n-gram model")
+    ngram_entries: int = _parameter(_whole(10_000), "size limit of an n-gram model, at 16 bytes an entry", 4_000_000)
+    reservoir: int = _parameter(_whole(), "replay: batches kept", 1000)
+    replays: int = _parameter(_whole(), "replay: old batches learned after each new one")
 
     checkpoint_seconds: float = _parameter(_real(zero=True), "time between checkpoints", 60.0)
 
@@ -223,9 +241,13 @@ class Config:
         level = level if self.level == AUTO else self.level
         values = preset_values(self.preset, level, kind) | {"level": level, "split": split}
         if kind != "gltmn" and isinstance(self.max_modules, int):
-            values["stm"] = min(values["stm"], self.max_modules)  # unused by this model, so it must not be in the way
+            values["stm"] = min(values["stm"], self.max_modules)  # only gltmn insists on the preset's
+        values["shared"] = min(values["shared"], (values["stm"] if self.stm == AUTO else self.stm) - 1)
         chosen: dict[str, Any] = {name: value for name, value in values.items() if getattr(self, name) == AUTO}
-        return replace(self, models=model, **chosen)
+        resolved = replace(self, models=model, **chosen)
+        if kind in RECALLING and resolved.shared > resolved.stm:
+            raise InputError(f"shared is {resolved.shared}, more than the stm = {resolved.stm} of {kind}. Raise stm.")
+        return resolved
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r:.80}' for name, value in self.changes().items())})"

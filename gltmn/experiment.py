@@ -15,7 +15,9 @@ from tqdm import tqdm
 
 from .config import Config
 from .data.stream import Stream, make_stream
-from .models.catalogue import pick_device
+from .extend import code_hash, find_kind, registered
+from .models.catalogue import module_spec, pick_device
+from .modules.network import check_kind
 from .runs.cost import check_fits, estimate
 from .runs.folder import Run
 from .runs.identity import claim, describe, run_folder
@@ -33,6 +35,7 @@ class Plan:
         self.config, self.device = config, pick_device(config.device)
         for model in config.model_names:
             config.resolve(model)  # a value may clash with the preset's; say so before reading any text
+        code_hash(config)  # and so may a module or a policy be unknown
         self.stream = stream or make_stream(config)
         self.folder = run_folder(config, self.stream, root)
         self.descriptions = {model: describe(config, model, self.stream) for model in config.model_names}
@@ -40,6 +43,10 @@ class Plan:
         self.costs = {model: estimate(config, model, *sizes) for model in self.unfinished()}
         for model, cost in self.costs.items():
             check_fits(model, cost, self.device)
+            for name in (name for name in config.modules.split(",") if ("module", name) in registered):
+                check_kind(
+                    name, find_kind(name), module_spec(config.resolve(model), sizes[0]), config.steps, config.rows
+                )
 
     def unfinished(self) -> list[str]:
         return [model for model in self.config.model_names if not (self.folder / model / "metrics.json").exists()]

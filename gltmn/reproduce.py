@@ -28,7 +28,7 @@ COLUMNS = {
 }
 _CHOSEN: dict[str, dict[str, dict[str, Any]]] = {
     "char": {},
-    "word": {},
+    "word": {"gltmn": {"solver": "newton"}, "plastic": {"solver": "newton"}},
 }
 
 

@@ -17,9 +17,10 @@ from .data.corpus import Vocabulary
 from .data.text import split_words, string_lines
 from .errors import InputError, unknown
 from .models.baselines import Oracle
-from .models.catalogue import make_learner, pick_device, product_of
+from .models.catalogue import make_learner, pick_device, products_of
 from .models.learner import NeuralLearner, State
 from .models.weights import combine
+from .recall.model import Recall
 from .runs.checkpoint import load_checkpoint
 from .runs.folder import ModelRun, read_json
 
@@ -37,7 +38,7 @@ class TrainedModel:
 
     @property
     def modules(self) -> int:
-        return len(product_of(self.learner).bank)
+        return self.learner.modules if isinstance(self.learner, Recall) else len(products_of(self.learner)[0].bank)
 
     def _restore(self, state: State) -> NeuralLearner:
         learner = make_learner(self.config, self.config.models, len(self.vocabulary), len(self.classes))
@@ -57,7 +58,8 @@ class TrainedModel:
 
     def _copy(self, label: str | None) -> NeuralLearner:
         learner = self._learner(self._restore(self.learner.state_dict()), label)
-        product_of(learner).bank.dropping = False
+        for product in products_of(learner):
+            product.bank.dropping = False
         return learner
 
     def _pass(self, learner: NeuralLearner, text: str, learn: bool) -> float:
@@ -94,10 +96,13 @@ class TrainedModel:
         """Text drawn from the modules under these mixture `weights`, by module id, or else the model's own."""
         if not temperature > 0:
             raise InputError(f"temperature must be above 0, not {temperature}.")
-        model, generator = product_of(self._copy(label)), torch.Generator().manual_seed(seed)
+        learner, generator = self._copy(label), torch.Generator().manual_seed(seed)
         if weights is not None and len(weights) != self.modules:
             raise InputError(f"There are {len(weights)} weights for {self.modules} modules.")
-        model.bank.slots["state"].zero_()
+        model = products_of(learner)[0]
+        if isinstance(learner, Recall):
+            model, weights = learner.heeded(weights)
+        model.bank.restart()
         drawn = [self.vocabulary.tokens.index("\n") if "\n" in self.vocabulary.tokens else 0]
         for _ in range(tokens):
             inputs = torch.full((1, self.config.rows), drawn[-1], device=self.device)

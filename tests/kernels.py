@@ -7,8 +7,9 @@ from torch.testing import assert_close
 
 from gltmn.gpu import weights
 from gltmn.gpu.bank import FusedBank
-from gltmn.models.bank import Bank, ModuleSpec
+from gltmn.models.bank import Bank
 from gltmn.models.weights import AdamWeights, NewtonWeights, combine
+from gltmn.modules.interface import ModuleSpec
 
 CPU = torch.device("cpu")
 

@@ -35,7 +35,8 @@ def test_the_kernels_agree_with_the_plain_code(device):
 @pytest.mark.parametrize(
     ("model", "changes"),
     [(model, {}) for model in MODEL_NAMES]
-    + [("gltmn", {"solver": "adam", "iterations": 2, "layers": 2}), ("poe", {"iterations": 2})],
+    + [("gltmn", {"solver": "adam", "iterations": 2, "layers": 2}), ("poe", {"iterations": 2})]
+    + [("gltmn", {"modules": "gru,transformer,ngram,lstm", "stm": 4, "max_modules": 6})],
 )
 def test_cuda_agrees_with_the_cpu(model, changes):
     batches = patterns(20)
@@ -56,7 +57,7 @@ def test_cuda_works_without_triton(monkeypatch):
 def test_a_step_never_waits_for_the_host(model, solver):
     learner, batches = build(model, device="cuda", solver=solver, dropout=0.2, period=10000), on_gpu(patterns(6))
     train(learner, batches[:2])
-    assert catalogue.product_of(learner).graphs.recorded
+    assert catalogue.products_of(learner)[0].graphs.recorded
     torch.cuda.set_sync_debug_mode("error")
     try:
         for inputs, targets in batches[2:]:

@@ -31,7 +31,7 @@ def test_later_tokens_do_not_change_earlier_predictions(model, changes, trained_
         changed = torch.cat((inputs[:step], (inputs[step:] + 1) % VOCABULARY))
         predicted = learner.predict(changed)
         assert torch.equal(predicted[:step], expected[:step])
-        assert not torch.equal(predicted[step], expected[step])
+        assert not torch.equal(predicted[step], expected[step]) or (model == "ngram" and not trained_for)
 
 
 @pytest.mark.parametrize("model", MODEL_NAMES)
@@ -44,7 +44,7 @@ def test_no_model_beats_the_entropy_of_noise(model):
 def test_every_model_learns_and_the_seed_decides_its_losses(model):
     batches = patterns(5) * 6
     first, again, other = (train(build(model, dropout=0.1, lr=0.05, seed=seed), batches) for seed in (0, 0, 1))
-    assert first == again != other
+    assert first == again and (first == other) == (model == "ngram")  # counting has nothing random in it
     assert first[-1] < 0.6 * first[0]
 
 

@@ -28,7 +28,8 @@ _CLASSES = (
 )  # fmt: skip
 _MODELS = {
     "gltmn": "#CC3311", "plastic": "#DDAA33", "poe": "#332288", "lstm": "#777777", "lstm-large": "#000000",
-    "independent": "#44AA99", "independent-large": "#117733",
+    "independent": "#44AA99", "independent-large": "#117733", "ngram": "#999933", "replay": "#88CCEE",
+    "gltmn-recall": "#0077BB", "gltmn-hybrid": "#AA4499",
 }  # fmt: skip
 
 

@@ -20,7 +20,8 @@ from .reference import PlainGLTMN
 from ..config import Config
 from ..data.stream import Batch, make_stream
 from ..errors import InputError
-from ..models.catalogue import grown_size, make_learner, pick_device, product_of
+from ..models.bank import Bank
+from ..models.catalogue import grown_size, make_learner, pick_device, products_of
 from ..models.gltmn import GLTMN
 from ..models.learner import Learner
 from ..runs.cost import check_fits, estimate, memory_limit, timed
@@ -80,7 +81,7 @@ def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Meas
     check_fits(model, cost, device)
 
     learner = make_learner(config, model, *sizes)
-    product, step = product_of(learner), partial(_step, learner, cycle(stream), device)
+    product, step = products_of(learner)[0], partial(_step, learner, cycle(stream), device)
     while isinstance(product, GLTMN) and len(product.bank) < grown_size(config):
         product.manage_memory(config.period)
     for _ in range(2):
@@ -89,7 +90,12 @@ def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Meas
 
     square = torch.ones(2048, 2048, device=device)
     work: dict[str, Callable[[], object]] = {"tuned": step, "floor": partial(torch.mm, square, square)}
-    if reference and model in ("gltmn", "plastic") and 3 * cost.memory < memory_limit(device):
+    if (
+        reference
+        and model in ("gltmn", "plastic")
+        and isinstance(product.bank, Bank)
+        and 3 * cost.memory < memory_limit(device)
+    ):
         plain = PlainGLTMN(product, replace(config, max_modules=len(product.bank)))
         plain.stm = set(range(product.bank.trainable))
         work["reference"] = partial(_step, plain, cycle(stream), device)

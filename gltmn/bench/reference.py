@@ -7,6 +7,7 @@ __all__ = ['PlainModule', 'PlainGLTMN']
 
 # %% ../../nbs/bench/00_reference.ipynb #475968a1
 from copy import deepcopy
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +52,7 @@ class PlainGLTMN(Learner):
 
     def __init__(self, tuned: Product, config: Config) -> None:
         self.config, self.has_memory = config, isinstance(tuned, GLTMN)
-        self.modules = [PlainModule(tuned.bank, slot) for slot in range(len(tuned.bank))]
+        self.modules = [PlainModule(cast(Bank, tuned.bank), slot) for slot in range(len(tuned.bank))]
         self.stm, self.tokens = set(range(len(self.modules))), 0
         self.history: list[list[float]] = [[] for _ in self.modules]
         self.raw = nn.Parameter(tuned.weights.state_dict()["raw"].clone())

@@ -23,7 +23,7 @@ class Cached(NeuralLearner):
 
     def __init__(self, model: Product, size: int, mode: str, theta: float | None, share: float | None) -> None:
         self.model, self.size, self.mode = model, size, mode
-        device, rows = model.bank.device, model.bank.slots["state"].shape[3]
+        device, rows = model.bank.device, model.bank.rows
         self._learned = torch.tensor([theta is None, share is None], device=device)
         theta, share = _FIRST_THETA if theta is None else theta, _FIRST_SHARE if share is None else share
         self.state = {

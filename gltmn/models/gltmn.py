@@ -14,12 +14,14 @@ from .bank import Bank
 from .learner import NeuralLearner, State, nest, part
 from .memory import Cycle, Memory
 from .weights import FastWeights, Weights, combine
+from ..modules.interface import Modules
+from ..modules.mixed import Mixed
 
 # %% ../../nbs/models/05_gltmn.ipynb #74a82b4c
 class Product(NeuralLearner):
-    """A weighted product of LSTM modules."""
+    """A weighted product of modules."""
 
-    def __init__(self, bank: Bank, weights: Weights, iterations: int = 1) -> None:
+    def __init__(self, bank: Modules, weights: Weights, iterations: int = 1) -> None:
         self.bank, self.weights, self.iterations = bank, weights, iterations
         self.graphs: Graphs | None = None  # on a GPU, what replays the two steps
 
@@ -41,6 +43,7 @@ class Product(NeuralLearner):
             self.weights.learn(self._logits, flat, p)
             error = p.scatter_add_(1, flat[:, None], p.new_full((len(flat), 1), -1))
             self.bank.learn(error, self._weights / len(flat))
+        self.bank.count(targets)
         self.advance(targets)
 
     def predict(self, inputs: Tensor) -> Tensor:
@@ -78,9 +81,10 @@ class Product(NeuralLearner):
 class GLTMN(Product):
     """A product of experts that freezes modules into a growing long-term memory."""
 
+    bank: Bank | Mixed
     weights: FastWeights
 
-    def __init__(self, bank: Bank, weights: FastWeights, memory: Memory, iterations: int = 1) -> None:
+    def __init__(self, bank: Bank | Mixed, weights: FastWeights, memory: Memory, iterations: int = 1) -> None:
         super().__init__(bank, weights, iterations)
         self.memory = memory
         self.cycle: Cycle | None = None  # what followed the last batch

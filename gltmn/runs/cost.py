@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,7 +20,8 @@ import torch
 from ..config import Config
 from ..errors import InputError
 from ..models.bank import group_size
-from ..models.catalogue import grown_size, module_spec, pick_device
+from ..models.catalogue import context_places, grown_size, module_spec, pick_device
+from ..presets import RECALLING
 
 # %% ../../nbs/runs/05_cost.ipynb #389c9bc6
 def timed(work: Callable[[], object], device: torch.device) -> float:
@@ -78,17 +79,26 @@ def estimate(config: Config, model: str, vocabulary: int, classes: int) -> Cost:
     if kind == "gltmn":  # a short stream ends before the limit
         modules = min(modules, config.stm + config.fragments * config.lam // config.period)
     copies = classes if kind.startswith("independent") else 1
+    if kind in RECALLING:  # the STM runs; every context keeps its parameters and buffers
+        modules = trainable = config.stm
+        copies, mixture = context_places(config), True
+    tables = {"ngram": 1, "gltmn-hybrid": 2}.get(kind, modules * mixture * ("ngram" in config.modules.split(",")))
+    if kind == "ngram":
+        spec = replace(spec, embedding=1, hidden=1, layers=1)
     group = group_size(spec, trainable, pick_device(config.device))
 
     lexical = vocabulary * (spec.embedding + spec.hidden + 1)
     kept = 3 * modules + group + modules / 2 * (kind == "gltmn")  # with Adam's moments, gradients, and room to grow
     logits, activations = modules * tokens * vocabulary, modules * tokens * spec.layers * 12 * spec.hidden
     keys = (
-        (kind != model)
+        (kind != model or kind == "gltmn-hybrid")
         * config.rows
         * (config.cache_size + config.steps)
         * (2 * modules * spec.hidden + 10 * config.steps)
     )
+    batches, dense = config.fragments * config.lam // tokens, (config.ngram_order + 1) * tokens * vocabulary
+    entries = min(config.ngram_entries, (config.ngram_order + 1) * batches * tokens)
+    repeats = config.iterations * (1 + config.replays * (kind == "replay"))
     size = ("large_hidden" if "-large" in kind else "hidden") + ", embedding" + ", max_modules" * mixture
     parts = {
         f"{'top_words' if config.level == 'word' else 'the number of characters'}, {size}": kept * lexical
@@ -97,9 +107,13 @@ def estimate(config: Config, model: str, vocabulary: int, classes: int) -> Cost:
         f"{size}, layers": kept * (spec.parameters - lexical),
         f"steps, rows, {size}": activations,
         "cache_size": keys,
+        "ngram_entries, ngram_order": tables * (4 * entries + 1.25 * dense),
+        "reservoir": (kind == "replay")
+        * min(config.reservoir, batches)
+        * (4 * tokens + 2 * spec.layers * config.rows * spec.hidden),
     }
 
-    passes = modules - trainable + 3 * trainable * config.iterations  # backward is two products for each forward one
+    passes = modules - trainable + 3 * trainable * repeats  # backward is two products for each forward one
     readings = {"adam": config.weight_steps, "newton": 8}[config.solver] if kind in ("gltmn", "plastic") else 3
     recurrent = modules * spec.layers * 4 * spec.hidden**2 * config.steps
     moved = (
@@ -108,8 +122,9 @@ def estimate(config: Config, model: str, vocabulary: int, classes: int) -> Cost:
     return Cost(
         parts={advice: 4 * copies * floats for advice, floats in parts.items()},
         flops=2 * tokens * (spec.parameters - vocabulary * spec.embedding) * passes,
-        traffic=4 * (config.iterations * moved + 2 * keys),
-        operations=config.iterations * (13 * math.ceil(modules / group) * spec.layers * config.steps + 5 * readings),
+        traffic=4 * (repeats * moved + 2 * keys + 5 * tables * dense),
+        operations=300 * tables
+        + repeats * (13 * math.ceil(modules / group) * spec.layers * config.steps + 5 * readings),
     )
 
 

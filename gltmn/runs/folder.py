@@ -84,7 +84,18 @@ class ModelRun:
 
     @property
     def has_memory(self) -> bool:
-        return (self.path / "events.jsonl").exists()
+        return (self.path / "events.jsonl").exists() or self.has_contexts
+
+    @property
+    def has_contexts(self) -> bool:
+        return (self.path / "contexts.jsonl").exists()
+
+    @cached_property
+    def contexts(self) -> pd.DataFrame:
+        """A row a batch: the context `heard` at each step, the `context` that learned, its `place`, and a new one's `parent`."""
+        return pd.DataFrame(
+            read_json(self.path / "contexts.jsonl", lines=True), columns=["heard", "context", "place", "parent"]
+        )
 
     @cached_property
     def weights(self) -> pd.DataFrame:

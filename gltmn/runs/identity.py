@@ -22,11 +22,14 @@ from filelock import FileLock, Timeout
 from ..config import AUTO, Config
 from ..data.stream import Stream
 from ..errors import InputError
+from ..extend import code_hash
 from .folder import FORMAT_VERSION, model_runs
 
 # %% ../../nbs/runs/02_identity.ipynb #2f77ea65
 _INCIDENTAL = ("corpus", "models", "device", "out", "data_dir", "checkpoint_seconds")
 _STREAM = ("lam", "fragments", "seed", "steps", "rows", "level", "corpus_hash")
+# What a run had if its config.json is older than the parameter. The other newer ones do not bear on its models.
+_BEFORE = {"modules": "lstm", "policy": "paper"}
 
 
 def _corpus_name(config: Config) -> str:
@@ -49,6 +52,7 @@ def describe(config: Config, model: str, stream: Stream) -> dict[str, Any]:
         "corpus_in_memory": isinstance(config.corpus, Mapping),
         "classes": stream.classes,
         "vocabulary_size": len(stream.vocabulary),
+        "code_hash": code_hash(config),
         "given": _given(config),
         "versions": versions,
     }  # fmt: skip
@@ -57,7 +61,7 @@ def describe(config: Config, model: str, stream: Stream) -> dict[str, Any]:
 def folder_name(config: Config, about: str, *identity: object) -> str:
     """The corpus's name, a word `about` the work, and a hash of the given parameters and any further `identity`."""
     name = re.sub(r"[^\w-]+", "_", Path(_corpus_name(config)).resolve().name)[:40]
-    return f"{name}-{about}-{hashlib.sha256(json.dumps([_given(config), *identity]).encode()).hexdigest()[:8]}"
+    return f"{name}-{about}-{hashlib.sha256(json.dumps([_given(config), *identity, *filter(None, [code_hash(config)])]).encode()).hexdigest()[:8]}"
 
 
 def run_folder(config: Config, stream: Stream, root: Path = Path("reports")) -> Path:
@@ -69,12 +73,16 @@ def run_folder(config: Config, stream: Stream, root: Path = Path("reports")) -> 
 # %% ../../nbs/runs/02_identity.ipynb #709e99b6
 def _check(folder: Path, wanted: dict[str, dict[str, Any]]) -> None:
     started, first = {model.name: model.config for model in model_runs(folder)}, next(iter(wanted.values()))
-    own = [p.name for p in fields(Config) if p.name not in _INCIDENTAL] + ["corpus_hash"]
+    own = [p.name for p in fields(Config) if p.name not in _INCIDENTAL] + ["corpus_hash", "code_hash"]
     for model, old in started.items():
         new, keys = (wanted[model], own) if model in wanted else (first, _STREAM)
-        if changed := [key for key in keys if old.get(key) != new[key]]:
-            changes = [f"{key} was {old.get(key)}, and is now {new[key]}" for key in changed if key != "corpus_hash"]
-            what = "; ".join(changes) or "the text of the corpus has changed"
+        old = _BEFORE | old
+        if changed := [key for key in keys if old.get(key, new[key]) != new[key]]:
+            changes = [f"{key} was {old[key]}, and is now {new[key]}" for key in changed if not key.endswith("_hash")]
+            what = (
+                "; ".join(changes)
+                or f"{'the text of the corpus' if 'corpus_hash' in changed else 'the registered code'} has changed"
+            )
             raise InputError(
                 f"{folder} holds a different run of {model}: {what}. "
                 "Nothing was changed. Choose another out, or move that folder away."

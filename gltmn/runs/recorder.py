@@ -22,6 +22,7 @@ from ..metrics import compute_metrics, read_log
 from ..models.catalogue import make_learner, mixture_of, pick_device
 from ..models.gltmn import GLTMN
 from ..models.learner import NeuralLearner
+from ..recall.model import Recall
 from .checkpoint import load_checkpoint, save_checkpoint
 from .folder import write_json
 from ..training import learn_online, log_entry
@@ -40,6 +41,7 @@ class _Recorder:
     def __init__(self, folder: Path, learner: NeuralLearner, files: ExitStack) -> None:
         self.learner, self.mixture, self.checkpoint = learner, mixture_of(learner), folder / "checkpoint.safetensors"
         names = ["losses"] + ["weights"] * bool(self.mixture) + ["events"] * isinstance(self.mixture, GLTMN)
+        names += ["contexts"] * isinstance(self.mixture, Recall)
         position: dict[str, Any] = {"batches": 0, "seconds": 0.0, "bytes": dict.fromkeys(names, 0)}
         if self.checkpoint.exists():
             state, position = load_checkpoint(self.checkpoint)
@@ -64,6 +66,8 @@ class _Recorder:
             self._append("weights", [round(weight, 4) for weight in self.mixture.used_weights.mean(1).tolist()])
         if isinstance(self.mixture, GLTMN) and self.mixture.cycle:
             self._append("events", {"batch": self.batches} | asdict(self.mixture.cycle))
+        if isinstance(self.mixture, Recall):
+            self._append("contexts", self.mixture.note)
         self.batches += 1
         self.seconds += seconds
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
+import cloudpickle
 import torch
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
 
@@ -20,13 +21,15 @@ from ..config import AUTO, Config
 from ..data.stream import Stream, make_stream
 from ..errors import GltmnError, InputError
 from ..experiment import Plan
+from ..extend import registered
 from ..gpu.graphs import on_stream
 from ..models.catalogue import pick_device
 from ..runs.cost import memory_limit
 from .grid import stream_key
 
-# %% ../../nbs/trials/01_workers.ipynb #158907f3
-def _train(config: Config, stream: Stream, threads: int | None, gpus: int) -> str | None:
+# %% ../../nbs/trials/01_workers.ipynb #07690673
+def _train(config: Config, stream: Stream, threads: int | None, gpus: int, extensions: bytes) -> str | None:
+    registered.update(cloudpickle.loads(extensions))
     if threads:
         torch.set_num_threads(threads)
     if gpus:
@@ -56,12 +59,12 @@ class Pool:
 
     def train(self, configs: Sequence[Config]) -> Iterator[tuple[int, str | None]]:
         """Train `configs`, earlier ones first. Yield the number of each as it ends, with its error if it failed."""
-        streams, numbers = {}, {}
+        streams, numbers, extensions = {}, {}, cloudpickle.dumps(registered)
         for number, config in enumerate(configs):
             if (key := (stream_key(config), config.seed)) not in streams:
                 streams[key] = self.client.submit(make_stream, config, pure=False)
             future = self.client.submit(
-                _train, config, streams[key], self.threads, self.gpus, pure=False, priority=-number
+                _train, config, streams[key], self.threads, self.gpus, extensions, pure=False, priority=-number
             )
             numbers[future] = number
         for future in as_completed(numbers, loop=self.client.loop):
