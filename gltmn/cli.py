@@ -83,8 +83,13 @@ def _score(arguments: argparse.Namespace) -> None:
 def _benchmark(arguments: argparse.Namespace) -> None:
     config = _config(arguments)
     from gltmn.bench.benchmark import benchmark
+    from gltmn.bench.scale import over_modules, over_tokens
 
-    print(benchmark(config, arguments.batches, reference=not arguments.no_reference))
+    if arguments.scale:
+        table = over_tokens(config) if arguments.scale == "tokens" else over_modules(config, batches=arguments.batches)
+        print(table.round(3).to_string())
+    else:
+        print(benchmark(config, arguments.batches, reference=not arguments.no_reference))
 
 # %% ../nbs/08_cli.ipynb #111f4d0a
 def _add_cluster(parser: argparse.ArgumentParser, seeds: str) -> None:
@@ -133,6 +138,9 @@ def _parser() -> argparse.ArgumentParser:
     benchmark = commands.add_parser("benchmark", help="time a batch of the first model", allow_abbrev=False)
     benchmark.add_argument("--batches", type=int, default=30, help="batches to time (default: 30)")
     benchmark.add_argument("--no-reference", action="store_true", help="skip the plain reference")
+    benchmark.add_argument(
+        "--scale", choices=("tokens", "modules"), help="time the whole stream, or sizes up to 100 modules"
+    )
     _add_parameters(benchmark)
     benchmark.set_defaults(act=_benchmark)
     return parser

@@ -242,7 +242,8 @@ class Config:
         values = preset_values(self.preset, level, kind) | {"level": level, "split": split}
         if kind != "gltmn" and isinstance(self.max_modules, int):
             values["stm"] = min(values["stm"], self.max_modules)  # only gltmn insists on the preset's
-        values["shared"] = min(values["shared"], (values["stm"] if self.stm == AUTO else self.stm) - 1)
+        stm: Any = values["stm"] if self.stm == AUTO else self.stm
+        values["shared"] = min(values["shared"], stm - 1)
         chosen: dict[str, Any] = {name: value for name, value in values.items() if getattr(self, name) == AUTO}
         resolved = replace(self, models=model, **chosen)
         if kind in RECALLING and resolved.shared > resolved.stm:

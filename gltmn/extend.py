@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 
 from .config import Config
 from .errors import InputError, unknown
-from .models.memory import Policy, Shelves, fifo_policy, paper_policy, random_policy
-from .modules.interface import ModuleSpec
+from .models.memory import Policy, fifo_policy, paper_policy, random_policy
+from .models.memory import Shelves as Shelves
+from .modules.interface import ModuleSpec as ModuleSpec
 from .modules.network import Kind
 from .modules.networks import GRU, Transformer
 

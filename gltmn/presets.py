@@ -71,8 +71,8 @@ _TUNED: dict[tuple[str, str], dict[str, dict[str, Any]]] = {
     ("quick", "char"): {
         "independent": {"lr": 2.4e-2},
         "poe": {"gate_lr": 3e-2},
-        "replay": {"hidden": 256},
-        "gltmn-recall": {"stm": 1, "hidden": 256},
+        "replay": {"hidden": 192},
+        "gltmn-recall": {"stm": 1, "hidden": 192},
         "gltmn-hybrid": {"stm": 1, "hidden": 192, "damping": 0.2},
     },
     ("quick", "word"): {"independent": {"lr": 1.2e-2}, "poe": {"gate_lr": 3e-2}}

@@ -80,5 +80,5 @@ def beside_the_paper(result: Sweep) -> pd.DataFrame:
                 table.loc[model, column] = "{:.2f} / {:.2f}".format(*means.loc[level, lam, model])
             theirs = [PaperColumn(level, lam).figure(model, metric) for metric in ("perplexity", "confusion")]
             if None not in theirs:
-                table.loc[model, column] += " ({:g} / {:g})".format(*theirs)
+                table.loc[model, column] += f" ({theirs[0]:g} / {theirs[1]:g})"
     return table

@@ -65,7 +65,8 @@ class _Trials:
         }
         if isinstance(config.corpus, str) and config.corpus not in BUILT_IN:
             paths["corpus"] = config.corpus
-        config = replace(config, **{name: Path(path).expanduser().absolute() for name, path in paths.items()})
+        paths = {name: Path(path).expanduser().absolute() for name, path in paths.items()}
+        config = replace(config, **paths)
         cost = estimate(replace(config, device="cpu"), config.models, len(stream.vocabulary), len(stream.classes))
         return _Trial(stage, candidate, config, cost, len(stream))
 
@@ -172,7 +173,7 @@ def sweep(
         rivals.setdefault((stream_key(candidate.config), candidate.config.models) if dev_seeds else number, []).append(
             candidate
         )
-        cost = trials.make("report", candidate, seeds[0]).cost
+        cost = trials.make("report", candidate, seeds[0]).cost  # which checks that there is enough text
         if not scheduler:
             check_fits(candidate.config.models, cost, pick_device(config.device))
     contests = {

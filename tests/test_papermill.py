@@ -93,11 +93,28 @@ def test_an_analysis_notebook_takes_a_run_folder(finished):
     assert "日本語" in executed.read_text(encoding="utf-8")
 
 
-def test_the_parameters_cell_is_tagged_and_matches_config():
+def test_the_sweep_notebook_runs_a_local_cluster(corpus):
+    parameters = " ".join(f"-p {name} {shlex.quote(str(value))}" for name, value in (TINY | {"corpus": corpus}).items())
+    status, screen = in_terminal(
+        f"papermill nbs/sweep.ipynb {parameters} -p models lstm -p grid lr=0.01,0.02 -p seeds 0,1"
+    )
+    assert status == 0 and "Warning" not in screen, screen
+    (report,) = Path("reports").glob("*/report.html")
+    assert screen.index("[4/4]") < screen.index(" ± ") < screen.index(f"Report: {report}")
+
+
+@pytest.mark.parametrize("notebook", ["run", "sweep"])
+def test_the_parameters_cell_is_tagged_and_matches_config(notebook):
     (cell,) = (
         c
-        for c in json.loads(Path("nbs/run.ipynb").read_text())["cells"]
+        for c in json.loads(Path(f"nbs/{notebook}.ipynb").read_text())["cells"]
         if "parameters" in c["metadata"].get("tags", ())
     )
     exec("".join(cell["source"]), {}, declared := {})
-    assert declared == {parameter.name: parameter.default for parameter in fields(Config)}
+    expected = {parameter.name: parameter.default for parameter in fields(Config)}
+    if notebook == "sweep":
+        del expected["seed"]
+        expected |= {
+            name: declared[name] for name in ("grid", "seeds", "dev_seeds", "choose_by", "scheduler", "workers")
+        }
+    assert declared == expected

@@ -8,7 +8,7 @@ __all__ = ['DISCS', 'Shelves', 'shelf_history', 'shelf_figure', 'discs', 'Memory
 # %% ../../nbs/analysis/memory.ipynb #178bf4e2
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
@@ -27,18 +27,16 @@ from ..runs.folder import ModelRun
 # %% ../../nbs/analysis/memory.ipynb #30e20b4b
 @dataclass(frozen=True)
 class Shelves:
-    """The module ids in each memory, from batch `since` on, and the cycle that led there."""
+    """The module ids in each memory from batch `since` on, the `story` of how, and the parents of new `copies`."""
 
     since: int
     stm: list[int]
     ltm: list[int]
     story: str
+    copies: dict[int, int] = field(default_factory=dict)
 
 
-def shelf_history(model: ModelRun) -> list[Shelves]:
-    """The shelves at the start and after each cycle."""
-    if not model.has_memory:
-        raise NothingToShow(f"{model.name} has no long-term memory, so no module moves.")
+def _cycles(model: ModelRun) -> list[Shelves]:
     history = [Shelves(0, list(range(model.config["stm"])), [], "every module starts in STM")]
     for event in model.events:
         stm, ltm, frozen, woken, copy = history[-1].stm, history[-1].ltm, event["frozen"], event["woken"], event["copy"]
@@ -51,7 +49,46 @@ def shelf_history(model: ModelRun) -> list[Shelves]:
         else:
             arrival, ltm, story = copy, [*ltm, frozen], f"module {woken} copied into STM as {copy}"
         stm = [arrival if module == frozen else module for module in stm]
-        history.append(Shelves(event["batch"] + 1, stm, ltm, f"module {frozen} consolidated, {story}"))
+        history.append(
+            Shelves(
+                event["batch"] + 1,
+                stm,
+                ltm,
+                f"module {frozen} consolidated, {story}",
+                {} if copy is None else {copy: woken},
+            )
+        )
+    return history
+
+# %% ../../nbs/analysis/memory.ipynb #1bb0db54
+def _recalls(model: ModelRun) -> list[Shelves]:
+    contexts, counting = model.contexts, model.name == "gltmn-hybrid"  # which has an n-gram in each part
+    common, each = model.config["shared"] + counting, model.config["stm"] - model.config["shared"] + counting
+    history, places, size = (
+        [Shelves(0, list(range(common + each)), [], "context 0 is the only one")],
+        {0: 0},
+        common + each,
+    )
+    for now in contexts[contexts["context"] != contexts["context"].shift(fill_value=0)].itertuples():
+        own, new = [common + now.place * each + n for n in range(each)], now.context not in places
+        story, copies = f"context {now.context} recalled", {}
+        if new:
+            evicted = [context for context, place in places.items() if place == now.place]
+            story = f"new context {now.context}, copied from {now.parent:.0f}" + "".join(
+                f", evicts {old}" for old in evicted[-1:]
+            )
+            copies = {module: module + (places[now.parent] - now.place) * each for module in own}
+            places[now.context], size = now.place, max(size, common + (now.place + 1) * each)
+        ltm = [module for module in range(common, size) if module not in own]
+        history.append(Shelves(now.Index + new, [*range(common), *own], ltm, story, copies))
+    return history
+
+
+def shelf_history(model: ModelRun) -> list[Shelves]:
+    """The shelves at the start and after each move."""
+    if not model.has_memory:
+        raise NothingToShow(f"{model.name} has no long-term memory, so no module moves.")
+    history = _recalls(model) if model.has_contexts else _cycles(model)
     return [shelves for shelves in history if shelves.since < len(model.log)]
 
 # %% ../../nbs/analysis/memory.ipynb #541f70b7
@@ -130,7 +167,7 @@ class MemoryView:
 
     def __init__(self, model: ModelRun) -> None:
         self.model, self.history, self.colours = model, shelf_history(model), class_colours(model.classes)
-        self._parents = {event["copy"]: event["woken"] for event in model.events}
+        self._parents = {copy: parent for shelves in self.history[::-1] for copy, parent in shelves.copies.items()}
         self._places = max(len(self.history[-1].stm), len(self.history[-1].ltm))
         self._weights = model.weights.to_numpy()
         self._heaviest = max(float(np.nanquantile(np.abs(self._weights), 0.99)), 1e-6)
@@ -174,7 +211,9 @@ def animate_memory(model: ModelRun, most: int = 300) -> go.Figure:
     """The animation, with play, pause and a slider."""
     view = MemoryView(model)
     if len(view.history) < 2:
-        raise NothingToShow("No module moved: the run ended before its first memory cycle, or STM fills the limit.")
+        raise NothingToShow(
+            "No module moved: the run ended before its first memory cycle or second context, or STM fills the limit."
+        )
     most = min(most, max(20, 20_000 // model.weights.shape[1]))
     settled = [start + min(5, length - 1) for spans in fragment_spans(model).values() for start, length in spans]
     cycles = [shelves.since for shelves in view.history]
@@ -247,9 +286,15 @@ def plot_timeline(model: ModelRun) -> Figure:
             ax.broken_barh(
                 list(zip(starts, ends - starts, strict=True)), (module - 0.35, 0.7), color=colours[name], linewidth=0
             )
-        for event in model.events:
-            if event["copy"] in served.index:
-                ax.vlines(event["batch"] + 1, event["woken"], event["copy"], color="black", linestyle=":", linewidth=1)
+        for shelves in history:
+            ax.vlines(
+                [shelves.since] * len(shelves.copies),
+                [*shelves.copies],
+                [*shelves.copies.values()],
+                color="black",
+                linestyle=":",
+                linewidth=1,
+            )
         ax.set(
             xlabel="batch",
             ylabel="module",

@@ -34,7 +34,8 @@ def on_stream(stream: torch.cuda.Stream) -> Iterator[None]:
 
 # %% ../../nbs/gpu/00_graphs.ipynb #6bf68fd6
 alone = threading.Lock()
-Predict, Learn = Callable[[Tensor], tuple[Tensor, ...]], Callable[[Tensor], None]
+Predict = Callable[[Tensor], tuple[Tensor, ...]]
+Learn = Callable[[Tensor], None]
 
 
 class Graphs:

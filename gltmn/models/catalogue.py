@@ -134,7 +134,7 @@ def _recall(parts: _Parts, counting: bool, cached: bool) -> Recall:
         product = Product(bank, parts.fast_weights(len(bank)), config.iterations)
         return Context(parts.finish(product, cached), product, own)
 
-    return Recall(Tracker(1 if config.level == "word" else 3, config.rows, context_places(config)), shared, make)
+    return Recall(Tracker(1 if config.level == "word" else 3, context_places(config)), shared, make)
 
 
 def make_learner(config: Config, model: str, vocabulary: int, classes: int) -> NeuralLearner:

@@ -18,7 +18,7 @@ _ODD = -7046029254386353131  # 2⁶⁴ over the golden ratio
 
 
 def suffix_hashes(text: Integers, order: int) -> Integers:
-    """Hashes [order + 1, steps, rows] of the last 0, 1, ... `order` tokens at each step. The high bits are the best mixed."""
+    """Hashes [order + 1, steps, rows] of the last 0, 1, ... `order` tokens. The high bits are the best mixed."""
     hashes = np.ones((order + 1, len(text) - order, text.shape[1]), np.int64)
     for k in range(order):
         mixed = (hashes[k] * 1_000_003 + text[order - k : len(text) - k]) * _ODD

@@ -65,7 +65,7 @@ class Modules(ABC):
 
     @abstractmethod
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
-        """Set and return `logits` [modules, tokens, vocabulary]. A later `iteration` runs only those that have learned."""
+        """Set and return `logits` [modules, tokens, vocabulary]. A later `iteration` may skip the frozen."""
 
     def hidden(self) -> Tensor:
         """The cache's keys for the last batch: [modules, steps, rows, hidden]."""

@@ -49,9 +49,9 @@ class _Block(nn.Module):
         bias = (-slopes[:, None, None] * distance).masked_fill(distance < 0, -math.inf)
         queries, keys, values = self.project(self.norm(text)).unflatten(2, (3, self.heads, -1)).permute(2, 1, 3, 0, 4)
         heard = nn.functional.scaled_dot_product_attention(queries[:, :, -steps:], keys, values, bias)
-        x: Tensor = text[-steps:] + self.dropout(self.merge(heard.permute(2, 0, 1, 3).flatten(2)))
-        x = x + self.dropout(self.mlp(x))
-        return x
+        x = text[-steps:] + self.dropout(self.merge(heard.permute(2, 0, 1, 3).flatten(2)))
+        output: Tensor = x + self.dropout(self.mlp(x))
+        return output
 
 
 class Transformer(nn.Module):

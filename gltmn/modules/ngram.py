@@ -25,12 +25,13 @@ class NGram(Modules):
         super().__init__(spec, 1, rows, device)
         self.order, self.counts = order, Counts(entries)
         self.discounts = np.tile([0.7, 1.1, 1.4, 1.6], (order + 1, 1))
-        self.history = np.zeros((order, rows), np.int64)
+        self.history = self._text = np.zeros((order, rows), np.int64)
 
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
-        if iteration:
+        text = np.concatenate((self.history, inputs.cpu().numpy()))
+        if np.array_equal(text, self._text):  # a later iteration, or another context that shares this module
             return self.logits
-        self._text = np.concatenate((self.history, inputs.cpu().numpy()))
+        self._text = text
         self._contexts = suffix_hashes(self._text, self.order).reshape(self.order + 1, -1) & ~TOKEN  # [orders, tokens]
         distinct, first, inverse = np.unique(self._contexts, return_index=True, return_inverse=True)
         self._which, orders = inverse.reshape(self._contexts.shape), first // inputs.numel()
@@ -76,7 +77,7 @@ class NGram(Modules):
         self.counts.add(keys, np.bincount(inverse.ravel(), counted.ravel()).astype(np.int64))
 
     def advance(self) -> None:
-        self.history = self._text[-self.order :]
+        self.history = self._text = self._text[-self.order :]
 
     def restart(self) -> None:
         self.history = np.zeros_like(self.history)
@@ -90,3 +91,4 @@ class NGram(Modules):
     def load_state_dict(self, state: State) -> None:
         self.counts.load_state_dict(part(state, "counts"))
         self.discounts, self.history = state["discounts"].numpy().copy(), state["history"].numpy().copy()
+        self._text = self.history

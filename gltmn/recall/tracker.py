@@ -29,8 +29,9 @@ def agreement(recent: Floats, counts: Floats) -> float:
     pairs = ((surprise / (pooled / pooled.sum() + 1 / size)) @ surprise.T)[_PAIRS].astype(float)
     return float(pairs.sum() / max(np.linalg.norm(pairs), 1e-30))
 
-# %% ../../nbs/recall/00_tracker.ipynb #1b3c20bc
-_SWITCH, _POOLED, _PRIOR_TOKENS = 1e-3, 0.02, 2000
+# %% ../../nbs/recall/00_tracker.ipynb #45ad59e7
+_BETWEEN, _WITHIN, _DOUBT = 0.3, 1e-4, 0.02  # the odds of a switch, for predicting and for learning
+_POOLED, _PRIOR_TOKENS = 0.02, 2000
 
 
 @dataclass(frozen=True)
@@ -42,46 +43,45 @@ class Verdict:
 
 
 class Tracker:
-    """Finds up to `places` contexts in `rows` of text, from their last 1 to `order` tokens."""
+    """Finds up to `places` contexts, from runs of 1 to `order` tokens."""
 
-    def __init__(self, order: int, rows: int, places: int) -> None:
+    def __init__(self, order: int, places: int) -> None:
         self.order, self.places = order, places
         self.counts: Floats = np.zeros((1, _LANES, 1 << _BITS), np.float32)
         self.priors: Floats = np.full((1, 1 << _BITS), 2.0**-_BITS, np.float32)
         self.frequencies = self.priors.copy()
         self.belief = np.ones(1)
         self.ids, self.last_used = np.zeros((2, 1), np.int64)  # by place; ids count up, and are kept for life
-        self.history = np.zeros((order, rows), np.int64)
-        self.window = np.zeros(0, np.int64)  # the lane and feature of everything read since the context last changed
+        self.window = np.zeros(0, np.int64)  # the lanes and features read since the context last changed
 
     def follow(self, inputs: Integers) -> NDArray[np.float64]:
         """The belief [steps, places] after each step of `inputs`. Nothing is learned."""
-        self._text = np.concatenate((self.history, inputs))
-        self._features = (suffix_hashes(self._text, self.order)[1:] >> (64 - _BITS)) & ((1 << _BITS) - 1)
-        p = self.frequencies.take(self._features, 1)  # [places, orders, steps, rows]
-        self._evidence = np.log((1 - _POOLED) * p + _POOLED * p.mean(0)).sum((1, 3), float).T * 2 / (self.order + 1)
-        self._beliefs = np.exp(self._evidence - self._evidence.max(1, keepdims=True))
-        before = self.belief
+        hashes = suffix_hashes(np.pad(inputs, ((self.order, 0), (0, 0))), self.order)[1:]
+        features = (hashes >> (64 - _BITS)) & ((1 << _BITS) - 1)  # [orders, steps, rows]
+        whole = np.arange(self.order)[:, None] <= np.arange(len(inputs))  # those that begin within this batch
+        self._features, p = features[whole], self.frequencies.take(features, 1)
+        evidence = np.log((1 - _POOLED) * p + _POOLED * p.mean(0)).sum(3, float)
+        self._evidence = ((evidence * whole).sum(1) * 2 / (whole.sum(0) + 1)).T
+        self._beliefs: NDArray[np.float64] = np.exp(self._evidence - self._evidence.max(1, keepdims=True))
+        before, switch = self.belief, _BETWEEN
         for belief in self._beliefs:
-            belief *= (1 - _SWITCH) * before + _SWITCH / len(before)
+            belief *= (1 - switch) * before + switch / len(before)
             belief /= belief.sum()
-            before = belief
+            before, switch = belief, _WITHIN
         return self._beliefs
 
     def likeliest(self) -> int:
         """The place whose context explains the last batch best, as a whole."""
-        return int(
-            (self._evidence.sum(0) + np.log(self.belief + len(self._evidence) * _SWITCH / len(self.belief))).argmax()
-        )
+        return int((self._evidence.sum(0) + np.log(self.belief + _DOUBT / len(self.belief))).argmax())
 
     def advance(self) -> None:
-        self.history, self.belief = self._text[-self.order :], self._beliefs[-1]
+        self.belief = self._beliefs[-1]
 
     def learn(self) -> Verdict:
         """Give the last batch to its context, which may turn out to be a new one."""
         place, batches = self.likeliest(), self.last_used.max() + 1
         self.advance()
-        by_row = self._features.transpose(2, 1, 0).ravel()
+        by_row = self._features.T.ravel()
         cells = (np.arange(len(by_row)) * _LANES // len(by_row) << _BITS) + by_row
         earlier = (
             self.window[-(_WINDOWS[-1] - 1) * len(cells) :] if place == self.last_used.argmax() else self.window[:0]
@@ -105,7 +105,7 @@ class Tracker:
         for length in _WINDOWS:
             due = batches % max(1, length // 2) == 0  # a long window changes slowly, and is tested less often
             if due and length * size <= min(len(self.window), total - 1):
-                recent = np.zeros_like(self.counts[place])
+                recent: Floats = np.zeros_like(self.counts[place])
                 np.add.at(recent.reshape(-1), self.window[-length * size :], np.float32(1))
                 if agreement(recent, self.counts[place]) > _DEVIATIONS:
                     return recent

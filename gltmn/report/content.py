@@ -55,7 +55,13 @@ def findings(models: dict[str, ModelRun]) -> list[str]:
             f"and {'also' if best == calmest else calmest + ' has'} the least confusion after a switch "
             f"({number(scores[calmest][1])})."
         )
-    pairs = [("gltmn", "lstm"), ("gltmn", "plastic"), *((f"{name}+cache", name) for name in scores)]
+    pairs = [
+        ("gltmn-recall", "gltmn"),
+        ("gltmn-hybrid", "ngram"),
+        ("gltmn", "lstm"),
+        ("gltmn", "plastic"),
+        *((f"{name}+cache", name) for name in scores),
+    ]
     for new, old in [pair for pair in pairs if set(pair) <= set(scores)][:3]:
         perplexity, confusion = map(_change, scores[new], scores[old])
         sentences.append(f"Against {old}, the perplexity of {new} is {perplexity}, and its confusion {confusion}.")

@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from plotly.offline import get_plotlyjs
 
 from ..analysis.cache import plot_cache
+from ..analysis.contexts import describe_contexts, plot_contexts
 from ..analysis.memory import animate_memory, plot_timeline
 from ..analysis.recovery import plot_recovery, plot_stream
 from ..analysis.style import NothingToShow, svg_address
@@ -41,6 +42,7 @@ _CAPTIONS: dict[object, str] = {
     plot_service: "Each class's mean weights. The strip above shows the class that each module serves most.",
     animate_memory: "Press Play. A disc is a module: its area is its weight, a dark rim means a negative one, and its "
     "colour is the class that it serves by the end.",
+    plot_contexts: "Above: where each context learned, coloured by the true class, which the model never sees.",
     plot_timeline: "Where each module lived, coloured by the class that it serves by the end.",
 }
 
@@ -85,18 +87,29 @@ def _sections(run: Run) -> dict[str, list[_Panel]]:
     sections = {"Recovery after a switch": [_panel(plot_recovery, run.models), _panel(plot_stream, run.models)]}
     if any(name.endswith("+cache") for name in run.models):
         sections["The cache"] = [_panel(plot_cache, run)]
-    # Models are in the catalogue's order, so this is GLTMN if it ran.
+    # Models are in the catalogue's order, so these are gltmn and gltmn-recall if they ran.
     mixture = next((model for model in run.models.values() if model.has_weights), None)
+    recalling = next((model for model in run.models.values() if model.has_contexts), None)
     if mixture is None:
         nothing = "No model in this run is a mixture, so there are no mixture weights or memory to show."
         return sections | {"Inside the model": [_Panel(nothing=nothing)]}
-    memory = [_Panel(nothing="No model in this run has a long-term memory, so no module moves.")]
-    if mixture.has_memory:
-        memory = [_panel(animate_memory, mixture), _panel(plot_timeline, mixture)]
-    return sections | {
-        f"The mixture weights of {mixture.name}": _weight_panels(mixture),
-        "Short-term and long-term memory": memory,
-    }
+    sections[f"The mixture weights of {mixture.name}"] = _weight_panels(mixture)
+    if mixture.has_memory and not mixture.has_contexts:
+        sections["Short-term and long-term memory"] = [_panel(animate_memory, mixture), _panel(plot_timeline, mixture)]
+    elif recalling is None:
+        sections["Short-term and long-term memory"] = [
+            _Panel(nothing="No model in this run has a long-term memory, so no module moves.")
+        ]
+    if recalling:
+        found = _panel(
+            plot_contexts, recalling, "".join(f" {describe_contexts(m)}" for m in run.models.values() if m.has_contexts)
+        )
+        sections[f"The contexts of {recalling.name}"] = [
+            found,
+            _panel(animate_memory, recalling),
+            _panel(plot_timeline, recalling),
+        ]
+    return sections
 
 # %% ../../nbs/report/03_page.ipynb #7d6a980d
 def _notes(runs: list[Run]) -> list[str]:

@@ -22,19 +22,22 @@ from ..trials.results import Sweep, spell, wide
 _BODY = """
 {% macro frame(t, caption) %}{% if t.rows %}
 <div class="wide"><table><caption>{{ caption }}</caption>
-  <thead><tr>{% for name in t.columns %}<th {{ "class=text" if loop.index0 < t.text }}>{{ name }}</th>{% endfor %}</tr></thead>
+  <thead><tr>{% for name in t.columns %}
+    <th {{ "class=text" if loop.index0 < t.text }}>{{ name }}</th>
+  {% endfor %}</tr></thead>
   <tbody>{% for row in t.rows %}
     <tr>{% for cell in row %}<td {{ "class=text" if loop.index0 < t.text }}>{{ cell }}</td>{% endfor %}</tr>
   {% endfor %}</tbody>
 </table></div>
 {% endif %}{% endmacro %}
-<p class="note">{{ method }} Lower is better. ± is half a 95% confidence interval over seeds, from Student's t; one seed
-  gives none. Intervals are not corrected for the number of comparisons.</p>
-{% if missing.rows %}<h2>Trials with no result</h2>{{ frame(missing, "They are left out of everything below.") }}{% endif %}
+<p class="note">{{ method }} Lower is better. ± is half a 95% confidence interval over seeds, from Student's t;
+  one seed gives none. Intervals are not corrected for the number of comparisons.</p>
+{% if missing.rows %}<h2>Trials with no result</h2>
+{{ frame(missing, "They are left out of everything below.") }}{% endif %}
 {% for stream in streams %}
   <h2>{{ stream.name or "Results" }}</h2>
   {% if stream.finding %}<p class="lead">{{ stream.finding }}</p>{% endif %}
-  {{ frame(stream.means, "Means over seeds. Confusion is relative to a model's own mean, so read it beside perplexity.") }}
+  {{ frame(stream.means, "Confusion is relative to a model's own mean, so read it beside perplexity.") }}
   {% if stream.picture %}{{ show(stream.picture) }}{% endif %}
   {{ frame(stream.differences, "Paired differences on the same streams: the model less the other. "
                                "* marks an interval that leaves out zero.") }}
@@ -120,7 +123,7 @@ def write_sweep_report(folder: str | Path, out: str | Path | None = None) -> Pat
         f"Every combination ran with the seeds {seeds}. None was chosen: give dev_seeds to choose on other streams."
     )
     if dev_seeds:
-        method = f"Settings were chosen by {about['choose_by']} with the seeds {dev_seeds}, and are reported with the seeds {seeds}."
+        method = f"Settings were chosen by {about['choose_by']} on the seeds {dev_seeds}, and are reported on {seeds}."
     missing = sweep.table.loc[sweep.table["perplexity"].isna(), ["stage", "model", "settings", "seed", "error"]]
     page = render(
         _BODY,

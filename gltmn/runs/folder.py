@@ -92,7 +92,7 @@ class ModelRun:
 
     @cached_property
     def contexts(self) -> pd.DataFrame:
-        """A row a batch: the context `heard` at each step, the `context` that learned, its `place`, and a new one's `parent`."""
+        """A row a batch: the contexts `heard`, the `context` that learned, its `place`, and a new one's `parent`."""
         return pd.DataFrame(
             read_json(self.path / "contexts.jsonl", lines=True), columns=["heard", "context", "place", "parent"]
         )
@@ -106,7 +106,7 @@ class ModelRun:
     @cached_property
     def events(self) -> list[dict[str, Any]]:
         """The memory cycles: the `batch` that each followed, and the ids `frozen`, `woken` and `copy`."""
-        return list(read_json(self.path / "events.jsonl", lines=True))
+        return [] if self.has_contexts else list(read_json(self.path / "events.jsonl", lines=True))
 
 
 def model_runs(folder: Path) -> list[ModelRun]:

@@ -61,7 +61,8 @@ def describe(config: Config, model: str, stream: Stream) -> dict[str, Any]:
 def folder_name(config: Config, about: str, *identity: object) -> str:
     """The corpus's name, a word `about` the work, and a hash of the given parameters and any further `identity`."""
     name = re.sub(r"[^\w-]+", "_", Path(_corpus_name(config)).resolve().name)[:40]
-    return f"{name}-{about}-{hashlib.sha256(json.dumps([_given(config), *identity, *filter(None, [code_hash(config)])]).encode()).hexdigest()[:8]}"
+    hashed = json.dumps([_given(config), *identity, *filter(None, [code_hash(config)])])
+    return f"{name}-{about}-{hashlib.sha256(hashed.encode()).hexdigest()[:8]}"
 
 
 def run_folder(config: Config, stream: Stream, root: Path = Path("reports")) -> Path:

@@ -1,0 +1,136 @@
+"""Sweeps, on real clusters on loopback."""
+
+import os
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dask
+import pandas as pd
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from helpers import TINY, flags, losses, snapshot
+
+from gltmn.cli import main
+from gltmn.errors import InputError
+from gltmn.experiment import Config, run
+from gltmn.extend import memory_policy
+from gltmn.sweep import Sweep, sweep
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **loopback) as cluster:
+        yield cluster
+
+
+def test_settings_are_chosen_on_other_streams_and_a_failure_sinks_nothing(cluster, corpus):
+    config = Config(**TINY, corpus=corpus, models="gltmn,lstm", out="sweep")
+    options = {"seeds": "0-1", "dev_seeds": 7, "scheduler": cluster.scheduler_address}
+    result = sweep(config, "lr=1e-4,0.03,1e6", **options)
+    dev, reported = (result.table.query(f"stage == '{stage}'") for stage in ("dev", "report"))
+    assert len(dev) == 6 and set(dev["seed"]) == {7} and set(reported["seed"]) == {0, 1}
+    assert list(result.failures["lr"]) == [1e6, 1e6] and result.failures["error"].str.contains("diverged").all()
+    best = dev.sort_values("perplexity").groupby("model")["lr"].first()
+    assert len(reported) == 4 and list(reported["lr"]) == list(best[reported["model"]])
+
+    alone = run(Config(**TINY, corpus=corpus, models="lstm", lr=best["lstm"], seed=1, split="test"), report=False)
+    assert reported["perplexity"].iloc[-1] == alone["lstm"].metrics["perplexity"]
+    by_seed = reported.pivot(index="seed", columns="model", values="perplexity")
+    difference = result.differences().set_index("metric").loc["perplexity"]
+    assert difference["mean"] == pytest.approx((by_seed["gltmn"] - by_seed["lstm"]).mean())
+    assert difference["low"] < difference["mean"] < difference["high"]
+    assert len(pd.read_csv("sweep/results.csv")) == len(Sweep("sweep").table) == 10
+    page = result.report.read_text(encoding="utf-8")
+    assert all(words in page for words in ("Paired differences", "diverged", "development streams", "--dev-seeds=7"))
+
+    finished = {path: path.stat().st_mtime_ns for path in Path("sweep").rglob("checkpoint.safetensors")}
+    wider = sweep(config, "lr=1e-4,0.03", **options | {"seeds": "0-2"}, report=False)
+    now = {path: path.stat().st_mtime_ns for path in Path("sweep").rglob("checkpoint.safetensors")}
+    assert finished.items() < now.items() and len(now) == len(finished) + 2 and wider.failures.empty
+
+
+def test_a_killed_worker_costs_nothing(cluster, corpus):
+    settings = TINY | {"corpus": corpus, "models": "gltmn", "rows": 1, "steps": 4, "fragments": 2, "period": 60}
+    config = Config(**settings, dropout=0.2, checkpoint_seconds=0, out="sweep")
+    with Client(cluster, set_as_default=False) as client, ThreadPoolExecutor() as threads:
+        (victim, _) = client.run(os.getpid).values()
+        future = threads.submit(sweep, config, seeds="0,1", scheduler=cluster.scheduler_address, report=False)
+        while not future.done():
+            busy = [file.path for file in psutil.Process(victim).open_files() if file.path.endswith("losses.jsonl")]
+            if busy and Path(busy[0]).read_bytes().count(b"\n") > 20:
+                break
+            time.sleep(0.005)
+        os.kill(victim, signal.SIGKILL)
+        assert not Path(busy[0]).with_name("metrics.json").exists()
+        result = future.result()
+    assert result.failures.empty and len(result.table) == 2
+    for trial in result.table.itertuples():
+        whole = run(Config(**settings, dropout=0.2, seed=trial.seed), report=False)
+        assert losses(result.path / trial.run / "gltmn") == losses(whole["gltmn"].path)
+
+
+def test_what_is_registered_reaches_the_workers(cluster, texts):
+    memory_policy("first")(lambda shelves: (shelves.stm[0], (shelves.ltm or shelves.stm)[0]))
+    config = Config(**TINY, corpus=texts, models="gltmn")
+    result = sweep(config, {"policy": ["first", "fifo"]}, seeds=0, scheduler=cluster.scheduler_address, report=False)
+    assert result.failures.empty and result.table["perplexity"].nunique() == 2
+
+
+def test_one_command_runs_table_1(cluster, corpus, capsys):
+    settings = {
+        "hidden": 4,
+        "embedding": 4,
+        "layers": 1,
+        "stm": 1,
+        "max_modules": 2,
+        "iterations": 1,
+        "weight_steps": 1,
+    }
+    settings |= {
+        "fragments": 2,
+        "steps": 10,
+        "rows": 100,
+        "models": "gltmn,lstm",
+        "news": corpus,
+        "columns": "news-10k",
+    }
+    assert main(["reproduce", "--no-report", *flags(**settings, scheduler=cluster.scheduler_address)]) == 0
+    table, printed = Sweep("reports/table1-paper").table, capsys.readouterr().out
+    assert f"{table['perplexity'][0]:.2f} / {table['confusion'][0]:.2f} (7.88 / 4.97)" in printed
+    assert "not run (311 / 4.73)" in printed
+    assert main(["report", "reports/table1-paper"]) == 0 and Path("reports/table1-paper/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--grid", "lamda=1,2"], "Did you mean 'lam'?"),
+        (["--grid", "lam=600,600000"], "Too little text"),
+        (["--grid", "seed=1,2"], "Give seeds"),
+        (["--seed", "3"], "takes seeds"),
+        (["--workers", "0"], "from 1 to 1024"),
+        (["--grid", "policy=fifo,lifo"], "Did you mean 'fifo'?"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(arguments, message, corpus, capsys):
+    assert main(["sweep", *flags(**TINY, corpus=corpus), *arguments]) == 2
+    assert message in capsys.readouterr().err and not Path("reports").exists()
+
+
+def test_a_sweep_leaves_a_run_folder_alone(finished, corpus):
+    before = snapshot(finished.path)
+    with pytest.raises(InputError, match="is in the way"):
+        sweep(Config(**TINY, corpus=corpus, out=finished.path))
+    assert snapshot(finished.path) == before
+
+
+def test_a_scheduler_that_is_not_there(corpus):
+    with socket.socket() as ours, dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):
+        ours.bind(("127.0.0.1", 0))  # and never listens
+        with pytest.raises(InputError, match="Cannot reach a Dask scheduler"):
+            sweep(Config(**TINY, corpus=corpus), scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
