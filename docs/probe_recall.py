@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -21,7 +21,6 @@ from gltmn.config import Config
 from gltmn.data.stream import Stream, make_stream
 from gltmn.metrics import compute_metrics
 from gltmn.models import catalogue
-from gltmn.modules.ngram import NGram
 from gltmn.recall import tracker
 from gltmn.recall.model import Context, Recall
 from gltmn.training import learn_online, log_entry
@@ -69,7 +68,7 @@ def never_counting(which: int) -> Callable[..., Recall]:
 
         def make_context() -> Context:
             context = make()
-            silent = cast(NGram, cast(Any, context.product.bank).groups[which])
+            silent = context.bank.groups[which]
             patch.object(silent, "count", lambda _: None).start()
             return context
 

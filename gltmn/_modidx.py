@@ -632,6 +632,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'gltmn/modules/networks.py')},
             'gltmn.modules.ngram': { 'gltmn.modules.ngram.NGram': ('modules/ngram.html#ngram', 'gltmn/modules/ngram.py'),
                                      'gltmn.modules.ngram.NGram.__init__': ('modules/ngram.html#ngram.__init__', 'gltmn/modules/ngram.py'),
+                                     'gltmn.modules.ngram.NGram._lay_out': ('modules/ngram.html#ngram._lay_out', 'gltmn/modules/ngram.py'),
                                      'gltmn.modules.ngram.NGram._tune': ('modules/ngram.html#ngram._tune', 'gltmn/modules/ngram.py'),
                                      'gltmn.modules.ngram.NGram.advance': ('modules/ngram.html#ngram.advance', 'gltmn/modules/ngram.py'),
                                      'gltmn.modules.ngram.NGram.count': ('modules/ngram.html#ngram.count', 'gltmn/modules/ngram.py'),

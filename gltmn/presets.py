@@ -71,12 +71,16 @@ _TUNED: dict[tuple[str, str], dict[str, dict[str, Any]]] = {
     ("quick", "char"): {
         "independent": {"lr": 2.4e-2},
         "poe": {"gate_lr": 3e-2},
-        "replay": {"hidden": 192},
+        "replay": {"hidden": 192, "lr": 3e-3, "replays": 4},
         "gltmn-recall": {"stm": 1, "hidden": 192},
         "gltmn-hybrid": {"stm": 1, "hidden": 192, "damping": 0.2},
     },
-    ("quick", "word"): {"independent": {"lr": 1.2e-2}, "poe": {"gate_lr": 3e-2}}
-    | dict.fromkeys(RECALLING, {"stm": 4, "shared": 3, "max_modules": 15, "damping": 0.2}),
+    ("quick", "word"): {
+        "independent": {"lr": 1.2e-2},
+        "poe": {"gate_lr": 3e-2},
+        "gltmn-recall": {"stm": 3, "shared": 2, "max_modules": 12},
+        "gltmn-hybrid": {"stm": 2, "shared": 1, "max_modules": 12, "damping": 0.2},
+    },
 }
 
 

@@ -132,7 +132,7 @@ def _recall(parts: _Parts, counting: bool, cached: bool) -> Recall:
         own = [parts.modules(config.stm - config.shared, parts.bank_seed)] if config.stm > config.shared else []
         bank = Joined([*shared, *own, *([parts.ngram()] if counting else [])], borrowed=len(shared))
         product = Product(bank, parts.fast_weights(len(bank)), config.iterations)
-        return Context(parts.finish(product, cached), product, own)
+        return Context(parts.finish(product, cached), product, bank, own)
 
     return Recall(Tracker(1 if config.level == "word" else 3, context_places(config)), shared, make)
 

@@ -98,6 +98,7 @@ class Joined(Modules):
 
     def __init__(self, groups: Sequence[Modules], borrowed: int = 0) -> None:
         self.groups, self.borrowed = list(groups), borrowed
+        self.reusing = False  # whether the borrowed groups have already read the coming batch
         super().__init__(groups[0].spec, len(self), groups[0].rows, groups[0].device)
 
     def __len__(self) -> int:
@@ -108,7 +109,9 @@ class Joined(Modules):
         for group in self.groups:
             group.trainable, group.dropping = min(len(group), places), self.dropping
             places -= group.trainable
-        logits = [group.forward(inputs, iteration) for group in self.groups]
+        for group in self.groups[self.borrowed if self.reusing and not iteration else 0 :]:
+            group.forward(inputs, iteration)
+        logits = [group.logits for group in self.groups]
         self.logits = torch.cat(logits) if len(logits) > 1 else logits[0]
         return self.logits
 

@@ -9,9 +9,10 @@ __all__ = ['NGram']
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from ..models.learner import State, nest, part
-from .counts import TOKEN, Counts, suffix_hashes
+from .counts import TOKEN, Counts, Integers, suffix_hashes
 from .interface import Modules, ModuleSpec
 
 # %% ../../nbs/modules/04_ngram.ipynb #fd958d0e
@@ -25,13 +26,14 @@ class NGram(Modules):
         super().__init__(spec, 1, rows, device)
         self.order, self.counts = order, Counts(entries)
         self.discounts = np.tile([0.7, 1.1, 1.4, 1.6], (order + 1, 1))
-        self.history = self._text = np.zeros((order, rows), np.int64)
+        self.history = np.zeros((order, rows), np.int64)
+        self._kept, self._seen = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.int8)
+        self._entries: tuple[Integers, Integers] = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
-        text = np.concatenate((self.history, inputs.cpu().numpy()))
-        if np.array_equal(text, self._text):  # a later iteration, or another context that shares this module
+        if iteration:
             return self.logits
-        self._text = text
+        self._text = np.concatenate((self.history, inputs.cpu().numpy()))
         self._contexts = suffix_hashes(self._text, self.order).reshape(self.order + 1, -1) & ~TOKEN  # [orders, tokens]
         distinct, first, inverse = np.unique(self._contexts, return_index=True, return_inverse=True)
         self._which, orders = inverse.reshape(self._contexts.shape), first // inputs.numel()
@@ -42,28 +44,36 @@ class NGram(Modules):
         self._sizes = np.bincount(4 * owners + classes, minlength=4 * len(distinct)).reshape(-1, 4)
         self._totals = np.maximum(totals, 1)
         handed_on = np.where(totals > 0, (self._sizes * self.discounts[orders]).sum(1) / self._totals, 1)
-        self._handed_on = handed_on[self._which].astype(np.float32)
-        self._kept, self._seen = (
-            np.zeros((len(distinct), self.spec.vocabulary), kind) for kind in (np.float32, np.int8)
+        self._handed_on = handed_on[self._which]
+        # The share that reaches the uniform distribution, and then each order.
+        self._reach = np.vstack((self._handed_on[::-1].cumprod(0)[::-1], np.ones(inputs.numel())))
+        self._lay_out(
+            owners, tokens, (counts - self.discounts[orders[owners], classes]) / self._totals[owners], classes + 1
         )
-        self._kept[owners, tokens] = (counts - self.discounts[orders[owners], classes]) / self._totals[owners]
-        self._seen[owners, tokens] = classes + 1
 
-        p = np.full((inputs.numel(), self.spec.vocabulary), 1 / self.spec.vocabulary, np.float32)
-        for which, share in zip(self._which, self._handed_on, strict=True):
-            p *= share[:, None]
-            p += self._kept[which]
-        self.logits = torch.from_numpy(p).to(self.device).clamp_(min=1e-30).log_()[None]
+        reach = torch.tensor(self._reach.T, dtype=torch.float)
+        p = embedding_bag(
+            torch.tensor(self._which.T), torch.from_numpy(self._kept), mode="sum", per_sample_weights=reach[:, 1:]
+        )
+        self.logits = p.add_(reach[:, :1] / self.spec.vocabulary + 1e-30).to(self.device).log_()[None]
         return self.logits
+
+    def _lay_out(self, owners: Integers, tokens: Integers, kept: np.ndarray, seen: Integers) -> None:
+        """Spread the entries over [contexts, vocabulary]. Clearing the last ones is cheaper than new zeros."""
+        self._kept[self._entries] = self._seen[self._entries] = 0
+        if len(self._kept) < self._which.size:
+            self._kept, self._seen = (
+                np.zeros((self._which.size, self.spec.vocabulary), kind) for kind in (np.float32, np.int8)
+            )
+        self._entries = owners, tokens
+        self._kept[self._entries], self._seen[self._entries] = kept, seen
 
     def _tune(self, targets: np.ndarray, seen: np.ndarray) -> None:
         p = np.full((self.order + 2, len(targets)), 1 / self.spec.vocabulary)
         for k, kept in enumerate(self._kept[self._which, targets]):
             p[k + 1] = kept + self._handed_on[k] * p[k]
-        reach = np.ones_like(p[1:])
-        reach[:-1] = self._handed_on[:0:-1].cumprod(0)[::-1]
         change = self._sizes[self._which] * p[:-1, :, None] - (seen[..., None] == _CLASSES)
-        gradient = np.einsum("kt,ktj->kj", reach / self._totals[self._which] / p[-1], change) / len(targets)
+        gradient = np.einsum("kt,ktj->kj", self._reach[1:] / self._totals[self._which] / p[-1], change) / len(targets)
         self.discounts = np.clip(self.discounts + _RATE * gradient, 0.05, _CLASSES - 0.001)
 
     def count(self, targets: Tensor) -> None:
@@ -77,7 +87,7 @@ class NGram(Modules):
         self.counts.add(keys, np.bincount(inverse.ravel(), counted.ravel()).astype(np.int64))
 
     def advance(self) -> None:
-        self.history = self._text = self._text[-self.order :]
+        self.history = self._text[-self.order :]
 
     def restart(self) -> None:
         self.history = np.zeros_like(self.history)
@@ -91,4 +101,3 @@ class NGram(Modules):
     def load_state_dict(self, state: State) -> None:
         self.counts.load_state_dict(part(state, "counts"))
         self.discounts, self.history = state["discounts"].numpy().copy(), state["history"].numpy().copy()
-        self._text = self.history

@@ -17,16 +17,17 @@ from torch import Tensor
 
 from ..models.gltmn import Product
 from ..models.learner import NeuralLearner, State, nest, part
-from ..modules.interface import Modules
+from ..modules.interface import Joined, Modules
 from .tracker import Tracker
 
 # %% ../../nbs/recall/01_model.ipynb #fda71751
 @dataclass(frozen=True)
 class Context:
-    """A context's `product`, the `learner` that is that product or a cache around it, and its `own` neural modules."""
+    """A `product` of the modules in `bank`, the `learner` that is it or a cache around it, and its `own` networks."""
 
     learner: NeuralLearner
     product: Product
+    bank: Joined
     own: Sequence[Modules]
 
 
@@ -44,7 +45,7 @@ class Recall(NeuralLearner):
         self.tracker, self.shared, self.make = tracker, shared, make
         self.contexts = [make()]
         self.common = sum(map(len, shared))
-        self.each = len(self.contexts[0].product.bank) - self.common
+        self.each = len(self.contexts[0].bank) - self.common
         self.note: dict[str, Any] = {}  # the last batch's line of contexts.jsonl
 
     @property
@@ -64,11 +65,14 @@ class Recall(NeuralLearner):
         return self.contexts[place].product, parts[place]
 
     def _run(self, place: int) -> Tensor:
+        context = self.contexts[place]
+        context.bank.reusing = self._ran >= 0 and not context.product.graphs  # a graph always does the same work
         self._ran = place
-        return self.contexts[place].learner.predict(self._inputs)
+        return context.learner.predict(self._inputs)
 
     def predict(self, inputs: Tensor) -> Tensor:
         self._inputs, shares = inputs, _shares(self.tracker.follow(inputs.cpu().numpy()))
+        self._ran = -1  # the place that ran last on these inputs
         self._heard = self.tracker.ids[shares.argmax(1)].tolist()
         self.used_weights = torch.zeros(self.modules, 1, device=inputs.device)
         places, parts = np.flatnonzero(shares.any(0)).tolist(), {}
@@ -77,10 +81,13 @@ class Recall(NeuralLearner):
             self.used_weights[self.module_ids(place)] += (
                 float(shares[:, place].mean()) * self.contexts[place].product.used_weights
             )
-        if len(places) == 1:
-            return parts[places[0]]
-        log_shares = torch.tensor(shares.T, dtype=torch.float, device=inputs.device).log()[..., None, None]
-        return torch.stack([parts[place] + log_shares[place] for place in places]).logsumexp(0)
+        log_p, doubtful = parts[self._ran], np.flatnonzero(shares[:, self._ran] < 1).tolist()
+        if doubtful:
+            log_shares = torch.tensor(shares[doubtful].T, dtype=torch.float, device=inputs.device).log()[
+                ..., None, None
+            ]
+            log_p[doubtful] = torch.stack([parts[place][doubtful] + log_shares[place] for place in places]).logsumexp(0)
+        return log_p
 
     def _grow(self, place: int, parent: Context) -> None:
         child = self.make()

@@ -25,8 +25,10 @@ Floats = NDArray[np.float32]
 def agreement(recent: Floats, counts: Floats) -> float:
     """z for the `recent` counts [lanes, features], which are part of `counts`."""
     size, pooled = recent.sum(), counts.sum(0)
-    surprise = recent - counts * (size / pooled.sum())
-    pairs = ((surprise / (pooled / pooled.sum() + 1 / size)) @ surprise.T)[_PAIRS].astype(float)
+    surprise = counts * (-size / pooled.sum())
+    surprise += recent
+    surprise /= np.sqrt(pooled / pooled.sum() + 1 / size)
+    pairs = (surprise @ surprise.T)[_PAIRS].astype(float)
     return float(pairs.sum() / max(np.linalg.norm(pairs), 1e-30))
 
 # %% ../../nbs/recall/00_tracker.ipynb #45ad59e7
