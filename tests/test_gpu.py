@@ -46,7 +46,7 @@ def test_cuda_agrees_with_the_cpu(model, changes):
 
 @needs_gpu
 def test_cuda_works_without_triton(monkeypatch):
-    monkeypatch.setattr(catalogue, "can_fuse", lambda _: False)
+    monkeypatch.setenv("GLTMN_FUSE", "0")
     losses = train(build("gltmn", device="cuda", dropout=0.2), on_gpu(patterns(15)))
     assert losses == pytest.approx(train(build("gltmn", dropout=0.2), patterns(15)), abs=5e-3)
 

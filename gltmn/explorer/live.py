@@ -25,9 +25,25 @@ from .browse import as_text, errors_to
 from ..models.catalogue import mixture_of
 from ..models.gltmn import GLTMN
 from ..presets import MODEL_NAMES
+from ..recall.model import Recall
 from ..runs.recorder import Step
 
-# %% ../../nbs/explorer/01_live.ipynb #699f2b8e
+# %% ../../nbs/explorer/01_live.ipynb #d55ecfdf
+def _shelves(step: Step) -> tuple[list[int], list[int], np.ndarray] | None:
+    """The STM, the LTM and the weights by id, if the model has a memory."""
+    model = mixture_of(step.learner)
+    if isinstance(model, GLTMN):
+        return model.memory.stm, model.memory.ltm, model.current_weights().cpu().numpy()
+    if isinstance(model, Recall):
+        stm, weights = model.module_ids(model.note["place"]), model.used_weights[:, 0].cpu().numpy()
+        return (
+            stm,
+            [module for module in range(model.modules) if module not in stm],
+            np.pad(weights, (0, model.modules - len(weights))),
+        )
+    return None
+
+
 class Live(widgets.VBox):  # type: ignore[misc]
     """Controls for a run under `folder`. `finished` is called when one ends."""
 
@@ -82,8 +98,8 @@ class Live(widgets.VBox):  # type: ignore[misc]
         with closing(plan.steps(plan.config.models)) as steps:
             for step in steps:
                 losses[step.index] = step.loss
-                if isinstance(model := mixture_of(step.learner), GLTMN):
-                    weights, label = model.current_weights().cpu().numpy(), plan.stream.labels[step.index]
+                if shelves := _shelves(step):
+                    weights, label = shelves[2], plan.stream.labels[step.index]
                     lately = np.pad(lately, ((0, 0), (0, len(weights) - lately.shape[1])))
                     lately[label] += 0.05 * (weights - lately[label])
                 if time.monotonic() > drawn + 0.4 or step.index == len(plan.stream) - 1:
@@ -105,19 +121,10 @@ class Live(widgets.VBox):  # type: ignore[misc]
                 y=list(losses.values())[::every],
                 line_color=model_line(plan.config.models)["color"],
             )
-            if isinstance(model := mixture_of(step.learner), GLTMN):
-                memory, weights = model.memory, model.current_weights().cpu().numpy()
+            if shelves := _shelves(step):
+                stm, ltm, weights = shelves
                 colours = list(class_colours(stream.classes).values())
-                modules.update(
-                    discs(
-                        memory.stm,
-                        memory.ltm,
-                        weights,
-                        max(len(memory.stm), len(memory.ltm)),
-                        max(abs(lately).max(), 0.3),
-                        {},
-                    )
-                )
+                modules.update(discs(stm, ltm, weights, max(len(stm), len(ltm)), max(abs(lately).max(), 0.3), {}))
                 modules.marker.color = [colours[label] for label in abs(lately).argmax(0)]
             else:
                 modules.update(x=[], y=[])

@@ -20,7 +20,7 @@ from torch import Tensor
 def can_fuse(device: torch.device) -> bool:
     """Whether the Triton kernels can run on `device`."""
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return device.type == "cuda" and bool(compiler and find_spec("triton"))
+    return device.type == "cuda" and os.environ.get("GLTMN_FUSE") != "0" and bool(compiler and find_spec("triton"))
 
 # %% ../../nbs/gpu/00_graphs.ipynb #fba205db
 @contextmanager

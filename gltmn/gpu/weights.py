@@ -148,9 +148,34 @@ def _moments(
     tl.store(firsts + at, tl.sum(first, 1))
     tl.store(seconds + at[:, None] * WIDE + module[None, :], second)
 
+# %% ../../nbs/gpu/03_weights.ipynb #4b0c9fe8
+@triton.jit(do_not_specialize=["modules"])
+def _eliminate(hessian: tl.tensor, gradient: tl.tensor, step: tl.tensor, modules: tl.int32, WIDE: tl.constexpr) -> None:
+    module = tl.arange(0, WIDE)
+    present, rows, columns = module < modules, module[:, None], module[None, :]
+    matrix = tl.load(hessian + rows * modules + columns, (rows < modules) & (columns < modules), 0.0)
+    matrix += tl.where((rows == columns) & (rows >= modules), 1.0, 0.0)
+    vector = tl.load(gradient + module, present, 0.0)
+    for k in range(WIDE):
+        row, column = tl.sum(tl.where(rows == k, matrix, 0.0), 0), tl.sum(tl.where(columns == k, matrix, 0.0), 1)
+        pivot = tl.sum(tl.where(module == k, column, 0.0))
+        row, value = row / pivot, tl.sum(tl.where(module == k, vector, 0.0)) / pivot
+        matrix = tl.where(rows == k, row[None, :], matrix - column[:, None] * row[None, :])
+        vector = tl.where(module == k, value, vector - column * value)
+    tl.store(step + module, vector, present)
+
 
 class FusedNewtonWeights(NewtonWeights):
     """`NewtonWeights`, with its derivatives from one reading of the logits."""
+
+    def _solve(self, hessian: Tensor, gradient: Tensor) -> Tensor:
+        if len(gradient) > _MOST_MODULES:
+            return super()._solve(hessian, gradient)
+        step = gradient.new_empty(len(gradient))
+        _eliminate[(1,)](
+            hessian.contiguous(), gradient, step, len(step), triton.next_power_of_2(len(step)), num_warps=8
+        )
+        return step
 
     def _derivatives(self, logits: Tensor, p: Tensor, at_targets: Tensor) -> tuple[Tensor, Tensor]:
         modules, tokens, vocabulary = logits.shape

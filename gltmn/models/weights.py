@@ -155,6 +155,10 @@ class NewtonWeights(FastWeights):
             hessian += (torch.bmm(weighted, z.mT).sum(0) - expected.T @ expected) / tokens
         return gradient, hessian
 
+    def _solve(self, hessian: Tensor, gradient: Tensor) -> Tensor:
+        step: Tensor = torch.linalg.solve_ex(hessian, gradient)[0]
+        return step
+
     def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
         raw, at_targets = self.slots["raw"], target_logits(logits, targets)
         gradient, hessian = self._derivatives(logits, p, at_targets)
@@ -164,7 +168,7 @@ class NewtonWeights(FastWeights):
             gradient, hessian = jacobian @ gradient, jacobian @ hessian @ jacobian
         hessian.diagonal().add_(self.damping)
 
-        candidates = raw - self.lengths * torch.linalg.solve_ex(hessian, gradient)[0]
+        candidates = raw - self.lengths * self._solve(hessian, gradient)
         weights = self._weights(candidates)
         losses = -(weights @ at_targets)
         for block in _blocks(logits, 250_000):
