@@ -78,7 +78,7 @@ def never_counting(which: int) -> Callable[..., Recall]:
 
 
 def ablation(news: Path) -> Iterator[dict[str, Any]]:
-    config, nothing = Config(corpus=news, fragments=50, device="cpu"), nullcontext()
+    config, nothing = Config(corpus=news, fragments=40, device="cpu"), nullcontext()
     recall, hybrid, stream = "gltmn-recall", "gltmn-hybrid", make_stream(config)
     variants: list[tuple[str, str, dict[str, Any], AbstractContextManager[Any]]] = [
         (recall, "whole", {}, nothing),

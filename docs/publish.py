@@ -2,8 +2,9 @@
 
     python docs/publish.py NAME RUN... [--figures] [--animation]
 
-It writes reports/published/NAME.csv and prints the table, as mean and standard deviation over the runs. Pictures are
-drawn from the first run, into docs/images/. The animation needs Chromium.
+It writes reports/published/NAME.csv and prints the table, as mean and standard deviation over the runs, and then
+gltmn's paired differences from the other models, with 95% intervals. Pictures are drawn from the first run, into
+docs/images/. The animation needs Chromium.
 """
 
 import argparse
@@ -17,12 +18,14 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from gltmn.analysis.cache import plot_cache
+from gltmn.analysis.contexts import context_table, delays, plot_contexts
 from gltmn.analysis.memory import animate_memory
 from gltmn.analysis.recovery import plot_recovery
 from gltmn.analysis.style import NothingToShow
 from gltmn.analysis.weights import cluster_fragments, fragment_weights, plot_weights
 from gltmn.metrics import METRICS
 from gltmn.runs.folder import Run
+from gltmn.trials.results import interval, spell
 
 IMAGES = Path(__file__).parent / "images"
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
@@ -33,7 +36,11 @@ def results(runs: list[Run]) -> pd.DataFrame:
     rows = []
     for model in (model for run in runs for model in run.models.values()):
         overall = {metric: model.metrics[metric] for metric in METRICS}
-        if model.has_weights:
+        if model.has_contexts:
+            table = context_table(model)
+            purity = table.max(axis=1).sum() / len(model.log)
+            overall |= {"contexts": len(table), "purity": purity, "delay": delays(model).mean()}
+        elif model.has_weights:
             found = cluster_fragments(fragment_weights(model))
             overall |= {"adjusted_rand": found.adjusted_rand, "silhouette": found.silhouette}
         about = {"model": model.name, "seed": model.config["seed"], "corpus_hash": model.config["corpus_hash"][:12]}
@@ -45,8 +52,16 @@ def spread(values: pd.Series) -> str:
     return f"{values.mean():.2f}" + (f" ± {values.std():.2f}" if len(values) > 1 else "")
 
 
+def differences(table: pd.DataFrame) -> pd.DataFrame:
+    """gltmn less each model, seed by seed."""
+    by_seed = table[table["class"] == "all"].pivot(index="seed", columns="model", values=list(METRICS))
+    less = by_seed.rsub(by_seed.xs("gltmn", axis=1, level="model"), level=0)
+    return less.apply(lambda values: spell(interval(values), "+")).unstack(0).drop(index="gltmn")
+
+
 def save_figures(name: str, run: Run) -> None:
     plot_weights(run["gltmn"]).savefig(IMAGES / f"{name}-weights.png", dpi=100)
+    plot_contexts(run["gltmn-recall"]).savefig(IMAGES / f"{name}-contexts.png", dpi=100)
     plot_recovery(run.models).savefig(IMAGES / f"{name}-recovery.png", dpi=100)
     with suppress(NothingToShow):
         plot_cache(run).savefig(IMAGES / f"{name}-cache.png", dpi=100)
@@ -87,6 +102,8 @@ def main() -> None:
     table = results(arguments.runs)
     table.to_csv(PUBLISHED / f"{arguments.name}.csv", index=False)
     print(table.drop(columns=["seed", "corpus_hash"]).groupby(["class", "model"], sort=False).agg(spread).to_string())
+    if "gltmn" in set(table["model"]):
+        print(differences(table).to_string())
     if arguments.figures:
         save_figures(arguments.name, arguments.runs[0])
     if arguments.animation:

@@ -78,7 +78,10 @@ def _best(trials: list[_Trial], metric: str) -> Candidate | None:
     whole = [trial.candidate for trial in trials if None not in scores[id(trial.candidate)]]
     return min(whole, key=lambda candidate: fmean(scores[id(candidate)]), default=None)
 
-# %% ../nbs/10_sweep.ipynb #3a062220
+# %% ../nbs/10_sweep.ipynb #8db2631f
+_NOT_SHARED = "Its worker finished, but the result is not here. Do the workers share this file system?"
+
+
 class _Runner:
     def __init__(self, folder: Path, about: dict[str, Any], scheduler: str | None, workers: int | None) -> None:
         self.folder, self.about, self.scheduler, self.workers = folder, about, scheduler, workers
@@ -114,7 +117,7 @@ class _Runner:
         ):
             for done, (number, error) in enumerate(pool.train([rows[n].config for n in missing]), 1):
                 trial = rows[missing[number]]
-                trial.error = error
+                error = trial.error = error or (None if trial.metrics() else _NOT_SHARED)
                 row = self.rows[missing[number]] = self._row(trial)
                 save_sweep(self.folder, self.about, self.rows)
                 who = " ".join(filter(None, (row["stream"], row["model"], row["settings"], f"seed={row['seed']}")))
@@ -165,7 +168,8 @@ def sweep(
     _check_options(config, seeds, dev_seeds, choose_by, scheduler, workers)
     everyone = candidates(config, grids, len(dev_seeds or seeds))
     varied = list(dict.fromkeys(name for candidate in everyone for name in candidate.varied))
-    name = folder_name(config, "sweep", [candidate.labels(varied) for candidate in everyone if candidate.varied])
+    labels = (candidate.labels(varied) for candidate in everyone)
+    name = folder_name(config, "sweep", sorted({(label["stream"], label["settings"]) for label in labels}))
     folder = Path("reports", name) if config.out == AUTO else Path(config.out).expanduser()
 
     trials, rivals = _Trials(folder, halves=bool(dev_seeds)), dict[Hashable, list[Candidate]]()

@@ -73,13 +73,13 @@ def plot_contexts(model: ModelRun) -> Figure:
         axes["table"].tick_params("y", rotation=0)
         axes["delay"].ecdf(waited, color=model_line(model.name)["color"], linewidth=2)
         axes["delay"].set_xscale("symlog", linthresh=50)
-        ticks = [tick for tick in (0, 20, 50, 200, 1000, 10_000, 100_000) if tick <= max(200, waited.max())]
+        ticks = [tick for tick in (0, 10, 20, 30, 50, 200, 1000, 10_000, 100_000) if tick <= max(50, waited.max())]
         axes["delay"].set_xticks(ticks, [f"{tick:,}" for tick in ticks])
         axes["delay"].set(
             xlabel="tokens after a switch",
             ylabel="share recalled",
             title="Delay",
-            xlim=(-2, max(200, waited.max())),
+            xlim=(-2, max(50, 1.1 * waited.max())),
             ylim=(0, 1.03),
         )
         class_legend(figure, model.classes)
