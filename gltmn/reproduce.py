@@ -26,22 +26,21 @@ COLUMNS = {
     "domains-10k": ("word", 10_000),
     "domains-20k": ("word", 20_000),
 }
-_CHOSEN: dict[str, dict[str, dict[str, Any]]] = {
-    "char": {},
-    "word": {"gltmn": {"solver": "newton"}, "plastic": {"solver": "newton"}},
-}
 
 
 def table_grids(config: Config, corpora: dict[str, str], columns: Iterable[str]) -> list[dict[str, Any]]:
-    """A grid for each cell. What `config` sets itself overrides the chosen settings."""
+    """A grid for each cell."""
     grids = []
     for column in columns:
         if column not in COLUMNS:
             raise unknown("column", column, COLUMNS)
         level, lam = COLUMNS[column]
         for model in config.model_names:
-            chosen = _CHOSEN[level].get(model, {}) if config.preset == "paper" else {}
-            own = {name: value for name, value in chosen.items() if name not in config.changes()}
+            own = (
+                {"solver": "newton"}
+                if level == "word" and model in ("gltmn", "plastic") and config.solver == AUTO
+                else {}
+            )
             grids.append({"corpus": corpora[level], "level": level, "lam": lam, "models": model} | own)
     return grids
 
