@@ -46,6 +46,7 @@ class Recall(NeuralLearner):
         self.contexts = [make()]
         self.common = sum(map(len, shared))
         self.each = len(self.contexts[0].bank) - self.common
+        self._ran = -1  # the place that ran last on the present inputs
         self.note: dict[str, Any] = {}  # the last batch's line of contexts.jsonl
 
     @property
@@ -72,7 +73,7 @@ class Recall(NeuralLearner):
 
     def predict(self, inputs: Tensor) -> Tensor:
         self._inputs, shares = inputs, _shares(self.tracker.follow(inputs.cpu().numpy()))
-        self._ran = -1  # the place that ran last on these inputs
+        self._ran = -1
         self._heard = self.tracker.ids[shares.argmax(1)].tolist()
         self.used_weights = torch.zeros(self.modules, 1, device=inputs.device)
         places, parts = np.flatnonzero(shares.any(0)).tolist(), {}

@@ -45,14 +45,14 @@ class Verdict:
 
 
 class Tracker:
-    """Finds up to `places` contexts, from runs of 1 to `order` tokens."""
+    """Finds up to `places` contexts from runs of 1 to `order` tokens."""
 
     def __init__(self, order: int, places: int) -> None:
         self.order, self.places = order, places
         self.counts: Floats = np.zeros((1, _LANES, 1 << _BITS), np.float32)
         self.priors: Floats = np.full((1, 1 << _BITS), 2.0**-_BITS, np.float32)
         self.frequencies = self.priors.copy()
-        self.belief = np.ones(1)
+        self.belief: NDArray[np.float64] = np.ones(1)
         self.ids, self.last_used = np.zeros((2, 1), np.int64)  # by place; ids count up, and are kept for life
         self.window = np.zeros(0, np.int64)  # the lanes and features read since the context last changed
 
@@ -64,20 +64,21 @@ class Tracker:
         self._features, p = features[whole], self.frequencies.take(features, 1)
         evidence = np.log((1 - _POOLED) * p + _POOLED * p.mean(0)).sum(3, float)
         self._evidence = ((evidence * whole).sum(1) * 2 / (whole.sum(0) + 1)).T
-        self._beliefs: NDArray[np.float64] = np.exp(self._evidence - self._evidence.max(1, keepdims=True))
+        beliefs: NDArray[np.float64] = np.exp(self._evidence - self._evidence.max(1, keepdims=True))
         before, switch = self.belief, _BETWEEN
-        for belief in self._beliefs:
+        for belief in beliefs:
             belief *= (1 - switch) * before + switch / len(before)
             belief /= belief.sum()
             before, switch = belief, _WITHIN
-        return self._beliefs
+        self._latest = before
+        return beliefs
 
     def likeliest(self) -> int:
         """The place whose context explains the last batch best, as a whole."""
         return int((self._evidence.sum(0) + np.log(self.belief + _DOUBT / len(self.belief))).argmax())
 
     def advance(self) -> None:
-        self.belief = self._beliefs[-1]
+        self.belief = self._latest
 
     def learn(self) -> Verdict:
         """Give the last batch to its context, which may turn out to be a new one."""
@@ -102,7 +103,7 @@ class Tracker:
         self.frequencies[place] = (counts + prior * self.priors[place]) / (counts.sum() + prior)
 
     def _novelty(self, place: int, size: int, batches: int) -> Floats | None:
-        """The counts of the shortest window that differs from the rest of its context, if any does."""
+        """Counts of the shortest window that differs from the rest of its context, if any does."""
         total = self.counts[place].sum()
         for length in _WINDOWS:
             due = batches % max(1, length // 2) == 0  # a long window changes slowly, and is tested less often
