@@ -69,8 +69,8 @@ def test_the_locale_makes_no_difference(corpus):
     [
         ("three.txt", "déjà vu".encode("cp1252"), "three.txt is not UTF-8"),
         ("three.txt", "déjà vu".encode("utf-16"), "three.txt is not UTF-8"),
-        ("three.txt.gz", gzip.compress(b"text " * 100)[:-9], "three.txt.gz cannot be read"),
-        ("one.txt.gz", gzip.compress(b"text"), "are both the class 'one'"),
+        ("three.txt.gz", gzip.compress(b"text " * 100, mtime=0)[:-9], "three.txt.gz cannot be read"),
+        ("one.txt.gz", gzip.compress(b"text", mtime=0), "are both the class 'one'"),
     ],
 )
 def test_a_bad_file_is_refused_by_name(name, content, message, corpus):
