@@ -17,6 +17,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
+from gltmn.analysis.contexts import purity
 from gltmn.config import Config
 from gltmn.data.stream import Stream, make_stream
 from gltmn.metrics import compute_metrics
@@ -40,9 +41,7 @@ def measure(config: Config, model: str, stream: Stream) -> dict[str, Any]:
     row = {"model": model, "seed": config.seed} | {
         name: metrics[name] for name in ("perplexity", "confusion", "ppl_at_switch")
     }
-    return row | (
-        {"contexts": len(table), "purity": table.max(axis=1).sum() / len(log)} if isinstance(learner, Recall) else {}
-    )
+    return row | ({"contexts": len(table), "purity": purity(table)} if isinstance(learner, Recall) else {})
 
 
 def follow_a_batch_late(self: tracker.Tracker, inputs: Any) -> Any:

@@ -18,7 +18,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from gltmn.analysis.cache import plot_cache
-from gltmn.analysis.contexts import context_table, delays, plot_contexts
+from gltmn.analysis.contexts import context_table, delays, plot_contexts, purity
 from gltmn.analysis.memory import animate_memory
 from gltmn.analysis.recovery import plot_recovery
 from gltmn.analysis.style import NothingToShow
@@ -38,8 +38,7 @@ def results(runs: list[Run]) -> pd.DataFrame:
         overall = {metric: model.metrics[metric] for metric in METRICS}
         if model.has_contexts:
             table = context_table(model)
-            purity = table.max(axis=1).sum() / len(model.log)
-            overall |= {"contexts": len(table), "purity": purity, "delay": delays(model).mean()}
+            overall |= {"contexts": len(table), "purity": purity(table), "delay": delays(model).mean()}
         elif model.has_weights:
             found = cluster_fragments(fragment_weights(model))
             overall |= {"adjusted_rand": found.adjusted_rand, "silhouette": found.silhouette}

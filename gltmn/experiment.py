@@ -68,10 +68,12 @@ class Plan:
             + outlook
         )
 
-# %% ../nbs/05_experiment.ipynb #d09dce0e
-def can_report() -> bool:
-    """Whether the plotting libraries are installed."""
-    return all(map(find_spec, ("jinja2", "plotly", "seaborn", "sklearn")))
+# %% ../nbs/05_experiment.ipynb #43d74b74
+def can_report(folder: Path) -> bool:
+    """Whether the plotting libraries are installed. If not, say how to make the report of `folder` elsewhere."""
+    if not (installed := all(map(find_spec, ("jinja2", "plotly", "seaborn", "sklearn")))):
+        say(f"The plotting libraries are not installed. Make the report elsewhere: gltmn report {folder}")
+    return installed
 
 
 def _train(plan: Plan, model: str) -> None:
@@ -97,10 +99,8 @@ def run(config: Config | None = None, *, report: bool = True) -> Run:
         for model in plan.unfinished():
             _train(plan, model)
         result = Run(plan.folder)
-        if report and can_report():
+        if report and can_report(plan.folder):
             from gltmn.report.page import write_report  # here, so that a bare GPU node can train
 
             write_report([result])
-        elif report:
-            say(f"The plotting libraries are not installed. Make the report elsewhere: gltmn report {plan.folder}")
     return result

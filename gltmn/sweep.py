@@ -206,10 +206,8 @@ def sweep(
         runner.run([trial for contest in contests.values() for trial in contest])
         chosen = [_best(contests[key], choose_by) if key in contests else group[0] for key, group in rivals.items()]
         runner.run([trials.make("report", candidate, seed) for candidate in chosen if candidate for seed in seeds])
-        if report and can_report():
+        if report and can_report(folder):
             from gltmn.report.sweep import write_sweep_report  # here, so that a bare GPU node can train
 
             write_sweep_report(folder)
-        elif report:
-            say(f"The plotting libraries are not installed. Make the report elsewhere: gltmn report {folder}")
     return Sweep(folder)

@@ -60,7 +60,8 @@ class Graphs:
 
     def predict(self, predict: Predict, learn: Learn, inputs: Tensor, layout: Hashable) -> tuple[Tensor, ...]:
         if self._key != (inputs.shape, layout):
-            self._key, self._warm, self.recorded = (inputs.shape, layout), False, []
+            with alone:  # dropping a graph edits a list that recording one edits too
+                self._key, self._warm, self.recorded = (inputs.shape, layout), False, []
         if not self.recorded:
             with alone, on_stream(self._stream):
                 if not self._warm:

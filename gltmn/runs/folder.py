@@ -92,9 +92,10 @@ class ModelRun:
 
     @cached_property
     def contexts(self) -> pd.DataFrame:
-        """A row a batch: the contexts `heard`, the `context` that learned, its `place`, and a new one's `parent`."""
+        """A row a batch: the contexts `heard`, the `context` that learned, its `place`, `modules` and `parent`."""
         return pd.DataFrame(
-            read_json(self.path / "contexts.jsonl", lines=True), columns=["heard", "context", "place", "parent"]
+            read_json(self.path / "contexts.jsonl", lines=True),
+            columns=["heard", "context", "place", "modules", "parent"],
         )
 
     @cached_property

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import cloudpickle
+import dask.config
 import torch
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
 
@@ -47,6 +48,12 @@ def _train(config: Config, stream: Stream, threads: int | None, gpus: int, exten
 
 # %% ../../nbs/trials/01_workers.ipynb #4c697fde
 _RUNS_A_GPU = 4
+# Dask watches itself many times a second, which takes a tenth of a core from the trials.
+_UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+}
 
 
 @dataclass(frozen=True)
@@ -102,6 +109,7 @@ def local_pool(device: str, workers: int | None, trials: int, memory: float) -> 
         "silence_logs": logging.CRITICAL,
     }  # a trial checks its own memory, and reports its own errors
     with (
+        dask.config.set(_UNWATCHED),
         LocalCluster(
             n_workers=processes, threads_per_worker=math.ceil(workers / processes), **loopback, **quiet
         ) as cluster,
