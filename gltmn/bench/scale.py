@@ -23,6 +23,7 @@ from ..data.stream import make_stream
 from ..errors import InputError
 from ..models.catalogue import make_learner, pick_device
 from ..runs.cost import check_fits, estimate, timed
+from ..runs.progress import say
 
 # %% ../../nbs/bench/02_scale.ipynb #cdfb8f2f
 def _memory(device: torch.device) -> float:
@@ -45,6 +46,7 @@ def over_tokens(config: Config) -> pd.DataFrame:
                 controls.append(timed(partial(torch.mm, square, square), device))
         tokens = (tenth[-1] + 1) * config.batch_tokens
         rows.append((tokens, 1000 * median(times), 1000 * median(controls), _memory(device) / 1e9))
+        say("{:,} tokens: {:.1f} ms a batch, control {:.2f} ms, {:.3f} GB".format(*rows[-1]))
     return pd.DataFrame(rows, columns=["tokens", "ms a batch", "control, ms", "memory, GB"]).set_index("tokens")
 
 # %% ../../nbs/bench/02_scale.ipynb #bfa3c001
