@@ -18,7 +18,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'gltmn/analysis/memory.py'),
                                        'gltmn.analysis.memory.MemoryView.figure': ( 'analysis/memory.html#memoryview.figure',
                                                                                     'gltmn/analysis/memory.py'),
-                                       'gltmn.analysis.memory.Stage': ('analysis/memory.html#stage', 'gltmn/analysis/memory.py'),
+                                       'gltmn.analysis.memory.Shelves': ('analysis/memory.html#shelves', 'gltmn/analysis/memory.py'),
                                        'gltmn.analysis.memory._cycles': ('analysis/memory.html#_cycles', 'gltmn/analysis/memory.py'),
                                        'gltmn.analysis.memory._label': ('analysis/memory.html#_label', 'gltmn/analysis/memory.py'),
                                        'gltmn.analysis.memory._recalls': ('analysis/memory.html#_recalls', 'gltmn/analysis/memory.py'),
