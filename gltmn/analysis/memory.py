@@ -62,18 +62,25 @@ def _cycles(model: ModelRun) -> list[Shelves]:
 
 # %% ../../nbs/analysis/memory.ipynb #1bb0db54
 def _recalls(model: ModelRun) -> list[Shelves]:
-    contexts = model.contexts
-    ids, holders = {0: contexts["modules"][0]}, {0: 0}  # each context's modules, and each place's context
-    history = [Shelves(0, ids[0], [], "context 0 is the only one")]
+    contexts, counting = model.contexts, model.name == "gltmn-hybrid"  # which has an n-gram in each part
+    common, each = model.config["shared"] + counting, model.config["stm"] - model.config["shared"] + counting
+    history, places, size = (
+        [Shelves(0, list(range(common + each)), [], "context 0 is the only one")],
+        {0: 0},
+        common + each,
+    )
     for now in contexts[contexts["context"] != contexts["context"].shift(fill_value=0)].itertuples():
-        story, copies, new = f"context {now.context} recalled", {}, now.context not in ids
+        own, new = [common + now.place * each + n for n in range(each)], now.context not in places
+        story, copies = f"context {now.context} recalled", {}
         if new:
-            story = f"new context {now.context}, copied from {now.parent:.0f}"
-            story += f", evicts {holders[now.place]}" if now.place in holders else ""
-            copies = {copy: parent for copy, parent in zip(now.modules, ids[now.parent], strict=True) if copy != parent}
-            ids[now.context], holders[now.place] = now.modules, now.context
-        ltm = sorted({*history[-1].stm, *history[-1].ltm} - {*now.modules})
-        history.append(Shelves(now.Index + new, now.modules, ltm, story, copies))
+            evicted = [context for context, place in places.items() if place == now.place]
+            story = f"new context {now.context}, copied from {now.parent:.0f}" + "".join(
+                f", evicts {old}" for old in evicted[-1:]
+            )
+            copies = {module: module + (places[now.parent] - now.place) * each for module in own}
+            places[now.context], size = now.place, max(size, common + (now.place + 1) * each)
+        ltm = [module for module in range(common, size) if module not in own]
+        history.append(Shelves(now.Index + new, [*range(common), *own], ltm, story, copies))
     return history
 
 

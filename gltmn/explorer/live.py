@@ -35,7 +35,7 @@ def _shelves(step: Step) -> tuple[list[int], list[int], np.ndarray] | None:
     if isinstance(model, GLTMN):
         return model.memory.stm, model.memory.ltm, model.current_weights().cpu().numpy()
     if isinstance(model, Recall):
-        stm, weights = model.note["modules"], model.used_weights[:, 0].cpu().numpy()
+        stm, weights = model.module_ids(model.note["place"]), model.used_weights[:, 0].cpu().numpy()
         return (
             stm,
             [module for module in range(model.modules) if module not in stm],

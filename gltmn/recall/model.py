@@ -100,7 +100,6 @@ class Recall(NeuralLearner):
     def learn(self, targets: Tensor) -> None:
         verdict = self.tracker.learn()
         self.note = {"heard": self._heard, "context": int(self.tracker.ids[verdict.place]), "place": verdict.place}
-        self.note["modules"] = self.module_ids(verdict.place)
         if verdict.parent is not None:
             self._grow(verdict.place, self.contexts[verdict.parent])
             self.note["parent"] = int(self.tracker.ids[verdict.parent])

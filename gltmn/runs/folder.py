@@ -92,10 +92,9 @@ class ModelRun:
 
     @cached_property
     def contexts(self) -> pd.DataFrame:
-        """A row a batch: the contexts `heard`, the `context` that learned, its `place`, `modules` and `parent`."""
+        """A row a batch: the contexts `heard`, the `context` that learned, its `place`, and a new one's `parent`."""
         return pd.DataFrame(
-            read_json(self.path / "contexts.jsonl", lines=True),
-            columns=["heard", "context", "place", "modules", "parent"],
+            read_json(self.path / "contexts.jsonl", lines=True), columns=["heard", "context", "place", "parent"]
         )
 
     @cached_property
