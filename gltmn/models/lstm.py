@@ -9,6 +9,18 @@ __all__ = ['Scratch', 'Layer']
 import torch
 from torch import Tensor
 
+# %% ../../nbs/models/01_lstm.ipynb #a73c7734
+_WIDE, _SLAB = 1000, 20  # units of a layer, and rows of U
+
+
+def _add_by_slabs(total: Tensor, x: Tensor, matrix: Tensor) -> None:
+    for columns, slab in zip(x.split(_SLAB, 2), matrix.split(_SLAB, 1), strict=True):
+        total.baddbmm_(columns, slab)
+
+
+def _add_transposed(total: Tensor, x: Tensor, matrix: Tensor) -> None:
+    total.add_(torch.bmm(matrix.mT, x.mT).mT)
+
 # %% ../../nbs/models/01_lstm.ipynb #0b609770
 _sigmoid_backward = torch.ops.aten.sigmoid_backward.grad_input  # (a, s) -> a s (1 - s)
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input  # (a, t) -> a (1 - t²)
@@ -47,6 +59,9 @@ class Layer:
             self.c[1:],
         )
         self.steps = list(zip(*views, strict=True))
+        wide = self.h.is_cpu and shape[-1] >= _WIDE
+        self._add_forward = _add_by_slabs if wide else Tensor.baddbmm_
+        self._add_backward = _add_transposed if wide else Tensor.baddbmm_
 
     def forward(self, x: Tensor, w: Tensor, u: Tensor, bias: Tensor, state: Tensor) -> Tensor:
         """From `x` [modules, tokens, inputs] and `state` [modules, 2, rows, hidden] to [modules, tokens, hidden]."""
@@ -55,7 +70,7 @@ class Layer:
         torch.bmm(x, w, out=self.scratch.by_module)
         torch.add(self.scratch.by_step, bias.sum(1, keepdim=True), out=self.gates)
         for gates, i, f, raw_g, o, g, tanh_c, h_before, c_before, h, c in self.steps:
-            gates.baddbmm_(h_before, u)
+            self._add_forward(gates, h_before, u)
             g.copy_(raw_g).tanh_()
             gates.sigmoid_()
             torch.mul(f, c_before, out=c).addcmul_(i, g)
@@ -82,7 +97,7 @@ class Layer:
         dc_thrice, u_transposed, later = dc.unsqueeze(2), u.mT, None
         for (dgates, difg, do, dh, dh_dc), f_now in zip(s.steps[::-1], f.unbind()[::-1], strict=True):
             if later is not None:
-                dh.baddbmm_(later, u_transposed)
+                self._add_backward(dh, later, u_transposed)
             dc.addcmul_(dh, dh_dc)
             difg.mul_(dc_thrice)
             do.mul_(dh)
