@@ -1,21 +1,26 @@
-"""Run folders that earlier versions wrote still open whole. Never regenerate tests/stored/."""
+"""Run and sweep folders that earlier versions wrote still open whole. Never regenerate tests/stored/."""
 
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import losses
+from helpers import losses, snapshot
 
+from gltmn.analysis.memory import shelf_history
 from gltmn.experiment import Config, run
 from gltmn.metrics import compute_metrics
 from gltmn.report.page import write_report
 from gltmn.runs.folder import ModelRun, Run
+from gltmn.sweep import Sweep, sweep
 from gltmn.trained import TrainedModel
+
+STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture
 def stored():
-    return Run(shutil.copytree(Path(__file__).parent / "stored/format-1", "run"))
+    return Run(shutil.copytree(STORED / "format-1", "run"))
 
 
 def test_it_opens_and_makes_a_report(stored):
@@ -36,3 +41,32 @@ def test_its_unfinished_model_goes_on(stored, texts):
     run(Config(**given, corpus=texts, models="gltmn", out="run"), report=False)
     after = losses("run/gltmn")
     assert (len(before), len(after)) == (10, 16) and after[:10] == before
+
+
+@pytest.fixture
+def recalling():
+    with tarfile.open(STORED / "format-1-recall.tar.xz") as archive:  # packed, as a tracker's counts are mostly zeros
+        archive.extractall("run", filter="data")
+    return Run("run")
+
+
+def test_recall_opens_and_makes_a_report(recalling):
+    for model, modules in (("gltmn-recall", 3), ("gltmn-hybrid", 6)):
+        last = shelf_history(recalling[model])[-1]
+        assert sorted(last.stm + last.ltm) == list(range(modules))
+    assert "gltmn-hybrid found 2 contexts" in write_report(recalling).read_text(encoding="utf-8")
+
+
+def test_recall_and_the_further_baselines_score_text_as_they_did_when_stored(recalling, texts):
+    scores = {name: TrainedModel(model.path).score(texts["one"][:500]) for name, model in recalling.models.items()}
+    then = {"gltmn-recall": 1.8860, "gltmn-hybrid": 1.3707, "ngram": 1.4808, "replay": 1.9457}
+    assert scores == pytest.approx(then, abs=1e-3)
+
+
+def test_a_sweep_opens_elsewhere_and_has_nothing_left_to_train(texts):
+    then = Sweep(shutil.copytree(STORED / "sweep-1", "moved"))
+    assert then.table["perplexity"].round(2).tolist() == [9.56, 8.89, 8.86, 9.36]
+    runs = snapshot("moved/runs")
+    config = Config(corpus=texts, lam=400, fragments=6, embedding=2, hidden=3, device="cpu", models="lstm", out="moved")
+    now = sweep(config, "lr=0.01,0.1", seeds="0,1", dev_seeds=100)
+    assert now.table.equals(then.table) and snapshot("moved/runs") == runs and now.report.exists()

@@ -48,7 +48,7 @@ def _train(config: Config, stream: Stream, threads: int | None, gpus: int, exten
 
 # %% ../../nbs/trials/01_workers.ipynb #4c697fde
 _RUNS_A_GPU = 4
-# Dask watches itself many times a second, which takes a tenth of a core from the trials.
+# By default Dask watches itself many times a second, on the cores that the trials need.
 _UNWATCHED = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
