@@ -3,8 +3,8 @@
     python docs/publish.py NAME RUN... [--figures] [--animation]
 
 It writes reports/published/NAME.csv and prints the table, as mean and standard deviation over the runs, and then
-gltmn's paired differences from the other models, with 95% intervals. Pictures are drawn from the first run, into
-docs/images/. The animation needs Chromium.
+gltmn's paired differences from the other models, with 95% intervals, and the share of fragments in which it is behind
+each. Pictures are drawn from the first run, into docs/images/. The animation needs Chromium.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from gltmn.analysis.memory import animate_memory
 from gltmn.analysis.recovery import plot_recovery
 from gltmn.analysis.style import NothingToShow
 from gltmn.analysis.weights import cluster_fragments, fragment_weights, plot_weights
-from gltmn.metrics import METRICS
+from gltmn.metrics import METRICS, second_half
 from gltmn.runs.folder import Run
 from gltmn.trials.results import interval, spell
 
@@ -56,6 +56,17 @@ def differences(table: pd.DataFrame) -> pd.DataFrame:
     by_seed = table[table["class"] == "all"].pivot(index="seed", columns="model", values=list(METRICS))
     less = by_seed.rsub(by_seed.xs("gltmn", axis=1, level="model"), level=0)
     return less.apply(lambda values: spell(interval(values), "+")).unstack(0).drop(index="gltmn")
+
+
+def fragments_behind(runs: list[Run]) -> pd.Series:
+    """The share of the scored fragments in which gltmn's loss is above each other model's."""
+    losses = {
+        (model.name, model.config["seed"]): second_half(model.log).groupby("sequence")["loss"].mean()
+        for run in runs
+        for model in run.models.values()
+    }
+    by_model = pd.concat(losses).unstack(0)
+    return by_model.drop(columns="gltmn").lt(by_model["gltmn"], axis=0).mean()
 
 
 def save_figures(name: str, run: Run) -> None:
@@ -103,6 +114,7 @@ def main() -> None:
     print(table.drop(columns=["seed", "corpus_hash"]).groupby(["class", "model"], sort=False).agg(spread).to_string())
     if "gltmn" in set(table["model"]):
         print(differences(table).to_string())
+        print(fragments_behind(arguments.runs).to_string())
     if arguments.figures:
         save_figures(arguments.name, arguments.runs[0])
     if arguments.animation:

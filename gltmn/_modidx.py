@@ -144,6 +144,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'gltmn.data.builtin.speech_lines': ('data/builtin.html#speech_lines', 'gltmn/data/builtin.py'),
                                     'gltmn.data.builtin.word_lines': ('data/builtin.html#word_lines', 'gltmn/data/builtin.py')},
             'gltmn.data.corpus': { 'gltmn.data.corpus.Corpus': ('data/corpus.html#corpus', 'gltmn/data/corpus.py'),
+                                   'gltmn.data.corpus.Corpus._digest': ('data/corpus.html#corpus._digest', 'gltmn/data/corpus.py'),
                                    'gltmn.data.corpus.Corpus.digest': ('data/corpus.html#corpus.digest', 'gltmn/data/corpus.py'),
                                    'gltmn.data.corpus.Vocabulary': ('data/corpus.html#vocabulary', 'gltmn/data/corpus.py'),
                                    'gltmn.data.corpus.Vocabulary.__len__': ('data/corpus.html#vocabulary.__len__', 'gltmn/data/corpus.py'),

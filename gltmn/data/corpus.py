@@ -11,6 +11,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -55,6 +56,10 @@ class Corpus:
 
     def digest(self) -> str:
         """A hash of the class names, the vocabulary and the text."""
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:  # a sweep asks for it once for each trial
         digest = hashlib.sha256(json.dumps([list(self.texts), self.vocabulary.tokens]).encode())
         for ids in self.texts.values():
             digest.update(ids.astype("<i4").tobytes())
