@@ -54,6 +54,8 @@ _UNWATCHED = {
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "5s",
 }
+# It also has malloc return freed memory at once, so that every batch must fault its tensors in again.
+_UNTRIMMED = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 @dataclass(frozen=True)
@@ -104,12 +106,10 @@ def local_pool(device: str, workers: int | None, trials: int, memory: float) -> 
     workers = min(workers or usual, trials)
     processes = workers if where.type == "cpu" else min(workers, max(1, gpus))
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    quiet = {
-        "memory_limit": 0,
-        "silence_logs": logging.CRITICAL,
-    }  # a trial checks its own memory, and reports its own errors
+    # A trial checks its own memory, and reports its own errors.
+    quiet = {"memory_limit": 0, "silence_logs": logging.CRITICAL}
     with (
-        dask.config.set(_UNWATCHED),
+        dask.config.set(_UNWATCHED | _UNTRIMMED),
         LocalCluster(
             n_workers=processes, threads_per_worker=math.ceil(workers / processes), **loopback, **quiet
         ) as cluster,
