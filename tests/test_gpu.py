@@ -10,12 +10,29 @@ import torch
 from helpers import ROOT
 from learners import build, patterns, train
 
+from gltmn.gpu import graphs
 from gltmn.gpu.graphs import on_stream
 from gltmn.models import catalogue
 from gltmn.presets import MODEL_NAMES
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _fused(monkeypatch):
+    monkeypatch.setenv("GLTMN_FUSE", "1")
+
+
+@pytest.mark.parametrize(("value", "fused"), [(None, False), ("", False), ("0", False), ("1", True)])
+def test_the_fused_path_is_opt_in(value, fused, monkeypatch):
+    monkeypatch.setenv("CC", "cc")
+    monkeypatch.setattr(graphs, "find_spec", lambda _: True)
+    if value is None:
+        monkeypatch.delenv("GLTMN_FUSE")
+    else:
+        monkeypatch.setenv("GLTMN_FUSE", value)
+    assert graphs.can_fuse(torch.device("cuda")) == fused
 
 
 def on_gpu(batches):
@@ -45,10 +62,11 @@ def test_cuda_agrees_with_the_cpu(model, changes):
 
 
 @needs_gpu
-def test_cuda_works_without_triton(monkeypatch):
-    monkeypatch.setenv("GLTMN_FUSE", "0")
-    losses = train(build("gltmn", device="cuda", dropout=0.2), on_gpu(patterns(15)))
-    assert losses == pytest.approx(train(build("gltmn", dropout=0.2), patterns(15)), abs=5e-3)
+@pytest.mark.parametrize("model", MODEL_NAMES)
+def test_plain_pytorch_on_cuda_agrees_with_the_cpu(model, monkeypatch):
+    monkeypatch.delenv("GLTMN_FUSE")
+    losses = train(build(model, device="cuda"), on_gpu(patterns(15)))
+    assert losses == pytest.approx(train(build(model), patterns(15)), abs=5e-3)
 
 
 @needs_gpu

@@ -18,9 +18,9 @@ from torch import Tensor
 
 # %% ../../nbs/gpu/00_graphs.ipynb #fa88a8c7
 def can_fuse(device: torch.device) -> bool:
-    """Whether the Triton kernels can run on `device`."""
+    """Whether the Triton kernels have been asked for, and can run on `device`."""
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return device.type == "cuda" and os.environ.get("GLTMN_FUSE") != "0" and bool(compiler and find_spec("triton"))
+    return device.type == "cuda" and os.environ.get("GLTMN_FUSE") == "1" and bool(compiler and find_spec("triton"))
 
 # %% ../../nbs/gpu/00_graphs.ipynb #fba205db
 @contextmanager
