@@ -17,13 +17,13 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
+from gltmn import catalogue
 from gltmn.analysis.contexts import purity
 from gltmn.config import Config
 from gltmn.data.stream import Stream, make_stream
 from gltmn.metrics import compute_metrics
-from gltmn.models import catalogue
-from gltmn.recall import tracker
-from gltmn.recall.model import Context, Recall
+from gltmn.models import tracker
+from gltmn.models.recall import Context, Recall
 from gltmn.training import learn_online, log_entry
 
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"

@@ -25,7 +25,7 @@ from gltmn.analysis.style import NothingToShow
 from gltmn.analysis.weights import cluster_fragments, fragment_weights, plot_weights
 from gltmn.metrics import METRICS, second_half
 from gltmn.runs.folder import Run
-from gltmn.trials.results import interval, spell
+from gltmn.runs.sweep import interval, spell
 
 IMAGES = Path(__file__).parent / "images"
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"

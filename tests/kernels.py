@@ -5,10 +5,10 @@ import sys
 import torch
 from torch.testing import assert_close
 
-from gltmn.gpu import weights
-from gltmn.gpu.bank import FusedBank
-from gltmn.models.bank import Bank
+from gltmn.models import fused_weights as weights
 from gltmn.models.weights import AdamWeights, NewtonWeights, combine
+from gltmn.modules.bank import Bank
+from gltmn.modules.gpu.bank import FusedBank
 from gltmn.modules.interface import ModuleSpec
 
 CPU = torch.device("cpu")

@@ -3,8 +3,8 @@
 import torch
 from helpers import TINY
 
+from gltmn.catalogue import make_learner
 from gltmn.config import Config
-from gltmn.models.catalogue import make_learner
 
 VOCABULARY = 11
 

@@ -10,9 +10,9 @@ import torch
 from helpers import ROOT
 from learners import build, patterns, train
 
-from gltmn.gpu import graphs
-from gltmn.gpu.graphs import on_stream
-from gltmn.models import catalogue
+from gltmn import catalogue
+from gltmn.modules.gpu import graphs
+from gltmn.modules.gpu.graphs import on_stream
 from gltmn.presets import MODEL_NAMES
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 

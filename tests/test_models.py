@@ -9,10 +9,10 @@ from helpers import TINY
 from learners import VOCABULARY, build, noise, patterns, train
 from torch.testing import assert_close
 
-from gltmn.bench.reference import PlainGLTMN
+from gltmn.catalogue import make_learner
 from gltmn.config import Config
-from gltmn.models import bank
-from gltmn.models.catalogue import make_learner
+from gltmn.models.paper import PlainGLTMN
+from gltmn.modules import bank
 from gltmn.presets import MODEL_NAMES
 
 

@@ -13,7 +13,7 @@ from gltmn.analysis.contexts import context_table, delays
 from gltmn.analysis.memory import shelf_history
 from gltmn.experiment import Config, run
 from gltmn.explorer.browse import sample_classes
-from gltmn.models.bank import Bank
+from gltmn.modules.bank import Bank
 from gltmn.presets import RECALLING
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 from gltmn.trained import TrainedModel

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..config import Config
+from ..config import StreamSettings
 from .builtin import speech_lines, word_lines
 from .text import class_files, file_lines, split_words, string_lines
 from ..errors import InputError, unknown
@@ -69,9 +69,9 @@ class Corpus:
 _SAMPLE = 1_000_000  # the vocabulary is counted on this many tokens of each class, or on the stream's if they are more
 
 
-def open_classes(config: Config) -> dict[str, Iterator[str]]:
-    """The lines of each class of a resolved `config`'s corpus, in order of name. No text is read yet."""
-    corpus, languages = config.corpus, config.languages.split(",")
+def open_classes(settings: StreamSettings) -> dict[str, Iterator[str]]:
+    """The lines of each class of the corpus, in order of name. No text is read yet."""
+    corpus, languages = settings.corpus, settings.languages.split(",")
     if isinstance(corpus, Mapping):
         classes = {name: string_lines(text) for name, text in corpus.items()}
     elif corpus == "words":
@@ -81,10 +81,10 @@ def open_classes(config: Config) -> dict[str, Iterator[str]]:
     elif corpus in ("news", "domains"):
         from gltmn.data.download import Downloads, download_lines  # here, so that training does not need pooch
 
-        tokens = max(_SAMPLE, config.lam * config.fragments // (len(languages) if corpus == "news" else 4))
-        size = int(tokens * (1.5 if config.level == "char" else 8)) * (1 if config.split == "all" else 2)
+        tokens = max(_SAMPLE, settings.lam * settings.fragments // (len(languages) if corpus == "news" else 4))
+        size = int(tokens * (1.5 if settings.level == "char" else 8)) * (1 if settings.split == "all" else 2)
         classes = download_lines(
-            str(corpus), languages, Downloads(Path(config.data_dir).expanduser() / "downloads", size)
+            str(corpus), languages, Downloads(Path(settings.data_dir).expanduser() / "downloads", size)
         )
     elif (folder := Path(corpus).expanduser()).is_dir():
         classes = {name: file_lines(paths) for name, paths in class_files(folder).items()}
@@ -97,7 +97,7 @@ def open_classes(config: Config) -> dict[str, Iterator[str]]:
     if len(classes) < 2:
         found = f"only one class, {next(iter(classes))!r}" if classes else "no class"
         raise InputError(f"The corpus has {found}. A stream needs at least two to switch between.")
-    return {name: _split(classes[name], config.split) for name in sorted(classes)}
+    return {name: _split(classes[name], settings.split) for name in sorted(classes)}
 
 
 def _split(lines: Iterator[str], split: str) -> Iterator[str]:
@@ -146,8 +146,8 @@ def _by_word(classes: dict[str, Iterator[str]], need: int, top_words: int) -> Co
     return Corpus({name: vocabulary.ids(words) for name, words in texts.items()}, vocabulary)
 
 
-def read_corpus(config: Config, classes: dict[str, Iterator[str]], need: int) -> Corpus:
+def read_corpus(settings: StreamSettings, classes: dict[str, Iterator[str]], need: int) -> Corpus:
     """The first `need` tokens of each class, or as many as it has."""
-    if config.level == "char":
-        return _by_character(classes, need, config.min_count)
-    return _by_word(classes, need, config.top_words)
+    if settings.level == "char":
+        return _by_character(classes, need, settings.min_count)
+    return _by_word(classes, need, settings.top_words)

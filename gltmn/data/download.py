@@ -23,7 +23,7 @@ from tqdm import tqdm
 
 from .text import file_lines
 from ..errors import InputError, unknown
-from ..runs.progress import terminal
+from ..progress import terminal
 
 # %% ../../nbs/data/02_download.ipynb #0fde13f7
 NEWS = "https://data.statmt.org/news-crawl/{language}/news.2009.{language}.shuffled.deduped.gz"

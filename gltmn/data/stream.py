@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..config import Config
+from ..config import Config, StreamSettings
 from .corpus import Corpus, open_classes, read_corpus
 from ..errors import InputError
 
@@ -78,13 +78,15 @@ class Stream:
 _MOST_TOKENS, _MOST_FRAGMENTS = 10**9, 10**6
 
 
-def _too_little(config: Config, name: str, has: int, needs: int, fragments: int, classes: int) -> InputError:
-    unit = "characters" if config.level == "char" else "words"
+def _too_little(settings: StreamSettings, name: str, has: int, needs: int, fragments: int, classes: int) -> InputError:
+    unit = "characters" if settings.level == "char" else "words"
     if not has:
         return InputError(f"The class {name!r} is empty. It needs {needs:,} {unit}.")
-    usable = (has // config.rows - 1) // config.steps * config.batch_tokens
-    lam, fewer = usable // fragments, usable // config.lam * classes
-    fixes = [f"lam {lam} or less"] * (lam >= config.batch_tokens) + [f"fragments {fewer} or fewer"] * (fewer >= classes)
+    usable = (has // settings.rows - 1) // settings.steps * settings.batch_tokens
+    lam, fewer = usable // fragments, usable // settings.lam * classes
+    fixes = [f"lam {lam} or less"] * (lam >= settings.batch_tokens) + [f"fragments {fewer} or fewer"] * (
+        fewer >= classes
+    )
     if not fixes and usable > 0:
         fixes = [f"lam {usable} with fragments {classes}"]
     return InputError(
@@ -95,30 +97,32 @@ def _too_little(config: Config, name: str, has: int, needs: int, fragments: int,
 
 def make_stream(config: Config) -> Stream:
     """The stream that `config` describes."""
-    config = config.resolve()
-    if config.lam * config.fragments > _MOST_TOKENS or config.fragments > _MOST_FRAGMENTS:
+    settings = config.stream_settings()
+    if settings.lam * settings.fragments > _MOST_TOKENS or settings.fragments > _MOST_FRAGMENTS:
         raise InputError(
             f"A stream holds at most {_MOST_TOKENS:,} tokens and {_MOST_FRAGMENTS:,} fragments, and this one has "
-            f"{config.lam * config.fragments:,} in {config.fragments:,}. Lower lam or fragments."
+            f"{settings.lam * settings.fragments:,} in {settings.fragments:,}. Lower lam or fragments."
         )
-    classes = open_classes(config)
-    if config.fragments < len(classes):
-        raise InputError(f"fragments is {config.fragments}, but each of the {len(classes)} classes needs at least one.")
-    counts = np.bincount(np.arange(config.fragments) % len(classes))
-    batches = counts * config.lam // config.batch_tokens
-    needs = config.rows * (batches * config.steps + 1)
+    classes = open_classes(settings)
+    if settings.fragments < len(classes):
+        raise InputError(
+            f"fragments is {settings.fragments}, but each of the {len(classes)} classes needs at least one."
+        )
+    counts = np.bincount(np.arange(settings.fragments) % len(classes))
+    batches = counts * settings.lam // settings.batch_tokens
+    needs = settings.rows * (batches * settings.steps + 1)
 
-    corpus = read_corpus(config, classes, int(needs.max()))
+    corpus = read_corpus(settings, classes, int(needs.max()))
     sizes = np.array([len(text) for text in corpus.texts.values()])
     if (sizes < needs).any():
         label = int(np.argmin(np.where(sizes < needs, sizes, np.inf)))
         raise _too_little(
-            config, list(classes)[label], int(sizes[label]), needs[label], int(counts.max()), len(classes)
+            settings, list(classes)[label], int(sizes[label]), needs[label], int(counts.max()), len(classes)
         )
 
-    random = np.random.default_rng(config.seed)
+    random = np.random.default_rng(settings.seed)
     order = _order(counts, random)
     lengths = np.zeros_like(order)
     for label, (count, total) in enumerate(zip(counts, batches, strict=True)):
         lengths[order == label] = _lengths(count, total, random)
-    return Stream(corpus, order, lengths, config.steps, config.rows)
+    return Stream(corpus, order, lengths, settings.steps, settings.rows)

@@ -19,13 +19,13 @@ import plotly.graph_objects as go
 
 from ..analysis.memory import DISCS, discs, shelf_figure
 from ..analysis.style import class_colours, model_line
+from ..catalogue import mixture_of
 from ..config import Config
 from ..experiment import Plan
 from .browse import as_text, errors_to
-from ..models.catalogue import mixture_of
 from ..models.gltmn import GLTMN
+from ..models.recall import Recall
 from ..presets import MODEL_NAMES
-from ..recall.model import Recall
 from ..runs.recorder import Step
 
 # %% ../../nbs/explorer/01_live.ipynb #d55ecfdf

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .learner import State
+from ..state import State
 
 # %% ../../nbs/models/04_memory.ipynb #698b4dde
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from ..analysis.style import model_line, new_figure, short, svg_address
 from ..metrics import METRICS
 from .template import render, save_page
-from ..trials.results import Sweep, spell, wide
+from ..runs.sweep import Sweep, spell, wide
 
 # %% ../../nbs/report/04_sweep.ipynb #92ae4fee
 _BODY = """

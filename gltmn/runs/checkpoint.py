@@ -15,8 +15,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from ..errors import InputError
-from ..models.learner import State
 from .folder import replacing
+from ..state import State
 
 # %% ../../nbs/runs/01_checkpoint.ipynb #3a7094a9
 def _checksum(state: State, position: str) -> str:

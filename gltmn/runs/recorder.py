@@ -15,14 +15,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..catalogue import make_learner, mixture_of, pick_device
 from ..config import Config
 from ..data.stream import Stream
 from ..errors import DivergedError, GltmnError, InputError
 from ..metrics import compute_metrics, read_log
-from ..models.catalogue import make_learner, mixture_of, pick_device
 from ..models.gltmn import GLTMN
 from ..models.learner import NeuralLearner
-from ..recall.model import Recall
+from ..models.recall import Recall
 from .checkpoint import load_checkpoint, save_checkpoint
 from .folder import write_json
 from ..training import learn_online, log_entry

@@ -18,14 +18,14 @@ import dask.config
 import torch
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
 
+from ..catalogue import pick_device
 from ..config import AUTO, Config
+from ..cost import memory_limit
 from ..data.stream import Stream, make_stream
 from ..errors import GltmnError, InputError
 from ..experiment import Plan
 from ..extend import registered
-from ..gpu.graphs import on_stream
-from ..models.catalogue import pick_device
-from ..runs.cost import memory_limit
+from ..modules.gpu.graphs import on_stream
 from .grid import stream_key
 
 # %% ../../nbs/trials/01_workers.ipynb #07690673
