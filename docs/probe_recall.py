@@ -23,11 +23,12 @@ from gltmn.config import Config
 from gltmn.data.stream import Stream, make_stream
 from gltmn.metrics import compute_metrics
 from gltmn.models import tracker
+from gltmn.models.cache import CacheSettings
 from gltmn.models.recall import Context, Recall
 from gltmn.training import learn_online, log_entry
 
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
-FOLLOW, MAKE_RECALL = tracker.Tracker.follow, catalogue._recall
+FOLLOW, START = tracker.Tracker.follow, Recall.__init__
 
 
 def measure(config: Config, model: str, stream: Stream) -> dict[str, Any]:
@@ -58,22 +59,19 @@ def grow_from_nothing(self: Recall, place: int, parent: Context) -> None:
     self.contexts[place : place + 1] = [self.make()]
 
 
-def never_counting(which: int) -> Callable[..., Recall]:
+def never_counting(which: int) -> Callable[..., None]:
     """A hybrid whose shared (0) or own (-1) n-gram model stays empty, and so has no say."""
 
-    def make_recall(*arguments: Any, **options: Any) -> Recall:
-        recall = MAKE_RECALL(*arguments, **options)
-        make = recall.make
-
+    def start(self: Recall, follower: tracker.Tracker, shared: Any, make: Callable[[], Context]) -> None:
         def make_context() -> Context:
             context = make()
             silent = context.bank.groups[which]
             patch.object(silent, "count", lambda _: None).start()
             return context
 
-        return Recall(recall.tracker, recall.shared, make_context)
+        START(self, follower, shared, make_context)
 
-    return make_recall
+    return start
 
 
 def ablation(news: Path) -> Iterator[dict[str, Any]]:
@@ -88,9 +86,9 @@ def ablation(news: Path) -> Iterator[dict[str, Any]]:
         (recall, "recalls weights alone", {"stm": 4, "shared": 4, "hidden": 96}, nothing),
         (recall, "one context", {"max_modules": 1}, nothing),
         (hybrid, "whole", {}, nothing),
-        (hybrid, "no cache", {}, patch.object(catalogue, "Cached", lambda product, *_: product)),
-        (hybrid, "no shared n-gram", {}, patch.object(catalogue, "_recall", never_counting(0))),
-        (hybrid, "no n-gram for each context", {}, patch.object(catalogue, "_recall", never_counting(-1))),
+        (hybrid, "no cache", {}, patch.object(CacheSettings, "wrap", lambda _, product: product)),
+        (hybrid, "no shared n-gram", {}, patch.object(Recall, "__init__", never_counting(0))),
+        (hybrid, "no n-gram for each context", {}, patch.object(Recall, "__init__", never_counting(-1))),
         (hybrid, "an n-gram in place of the LSTM", {"modules": "ngram"}, nothing),
         ("ngram", "whole", {}, nothing),
     ]

@@ -17,14 +17,16 @@ from typing import Any
 
 from .config import Config
 from .errors import GltmnError, InputError, unknown
-from .presets import TABLE_1
+from .report.paper import TABLE_1
 
 # %% ../nbs/20_cli.ipynb #19a65666
 def _add_parameters(parser: argparse.ArgumentParser) -> None:
     for parameter in fields(Config):
         flags = dict.fromkeys([f"--{parameter.name.replace('_', '-')}", f"--{parameter.name}"])
         switch = {"nargs": "?", "const": True} if isinstance(parameter.default, bool) else {}
-        meaning = f"{parameter.metadata['meaning']} (default: {parameter.default})"
+        meaning = (
+            f"{parameter.metadata['meaning']} (default: {parameter.default if parameter.default != '' else 'none'})"
+        )
         parser.add_argument(*flags, dest=parameter.name, default=argparse.SUPPRESS, metavar="X", help=meaning, **switch)  # type: ignore[arg-type]
 
 
@@ -165,10 +167,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"gltmn: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
+        resumes = arguments.command in ("run", "sweep", "reproduce")
         print(
-            "gltmn: stopped."
-            + " The same command goes on from the last checkpoint."
-            * (arguments.command in ("run", "sweep", "reproduce")),
+            "gltmn: stopped." + (" The same command resumes from the last checkpoint." if resumes else ""),
             file=sys.stderr,
         )
         return 130

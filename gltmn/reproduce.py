@@ -13,10 +13,10 @@ from typing import Any
 
 import pandas as pd
 
+from .catalogue import load_plugins, resolve
 from .config import AUTO, Config
 from .errors import InputError, unknown
-from .presets import TABLE_1
-from .report.paper import PaperColumn
+from .report.paper import TABLE_1, PaperColumn
 from .sweep import Sweep, sweep
 
 # %% ../nbs/18_reproduce.ipynb #d02edbe3
@@ -36,11 +36,9 @@ def table_grids(config: Config, corpora: dict[str, str], columns: Iterable[str])
             raise unknown("column", column, COLUMNS)
         level, lam = COLUMNS[column]
         for model in config.model_names:
-            own = (
-                {"solver": "newton"}
-                if level == "word" and model in ("gltmn", "plastic") and config.solver == AUTO
-                else {}
-            )
+            chosen = resolve(replace(config, level=level), model)
+            slow = level == "word" and "weight_steps" in chosen.reads and "solver" not in chosen.choice.options
+            own = {"solver": "newton"} if slow and config.solver == AUTO else {}
             grids.append({"corpus": corpora[level], "level": level, "lam": lam, "models": model} | own)
     return grids
 
@@ -58,6 +56,7 @@ def reproduce(
     config = config or Config(preset="paper", models=",".join(TABLE_1))
     if clash := [name for name in ("corpus", "level", "lam") if name in config.changes()]:
         raise InputError(f"Table 1 sets {clash[0]} itself. Give news, domains or columns.")
+    load_plugins(config.plugins)
     if config.fragments == AUTO:
         config = replace(config, fragments=100)
     if config.out == AUTO:

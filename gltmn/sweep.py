@@ -8,23 +8,27 @@ __all__ = ['sweep', 'Sweep']
 # %% ../nbs/17_sweep.ipynb #20a6b863
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from .catalogue import pick_device
+from .catalogue import load_plugins, resolve
 from .config import AUTO, Config
-from .cost import Cost, check_fits, estimate
+from .cost import Cost, check_cost, pick_device
 from .data.stream import Stream, make_stream
 from .errors import InputError, unknown
-from .experiment import can_report
+from .experiment import labels_to_retrain, model_warnings, report_if_possible, unread_warnings
 from .metrics import METRICS
 from .presets import BUILT_IN
-from .progress import say
+from .progress import say, warn
+from .readers import split_list
+from .runs.claim import hold, review, set_aside
 from .runs.folder import ModelRun
-from .runs.identity import folder_name, hold, run_folder
+from .runs.identity import describe, folder_name, run_folder
+from .runs.preflight import preflight
 from .runs.sweep import Sweep, save_sweep
-from .trials.grid import Candidate, Grid, candidates, read_grids, read_seeds, stream_key
+from .trials.grid import Candidate, Grid, candidates, read_grids, read_seeds, stream_key, sweep_identity
 
 # %% ../nbs/17_sweep.ipynb #becce6fb
 _all_ = ["Sweep"]
@@ -35,13 +39,30 @@ class _Trial:
     stage: str
     candidate: Candidate
     config: Config
+    stream: Stream  # of the same text, with any seed
     cost: Cost
-    batches: int
     error: str | None = None
 
+    @property
+    def folder(self) -> Path:
+        return Path(self.config.out)
+
     def metrics(self) -> dict[str, Any]:
-        folder = Path(self.config.out) / self.config.models
+        folder = self.folder / self.candidate.model.label
         return ModelRun(folder).metrics if (folder / "metrics.json").exists() else {}
+
+
+def _absolute(config: Config) -> Config:
+    """`config` for a worker, which may have another working directory."""
+
+    def absolute(path: Any) -> str:
+        return str(Path(path).expanduser().absolute())
+
+    paths: dict[str, Any] = {"out": absolute(config.out), "data_dir": absolute(config.data_dir)}
+    if isinstance(config.corpus, str) and config.corpus not in BUILT_IN:
+        paths["corpus"] = absolute(config.corpus)
+    plugins = [absolute(name) if name.endswith(".py") else name for name in split_list(config.plugins)]
+    return replace(config, **paths, plugins=",".join(plugins), retrain="")
 
 
 class _Trials:
@@ -52,23 +73,23 @@ class _Trials:
         self._streams: dict[Hashable, Stream] = {}
 
     def make(self, stage: str, candidate: Candidate, seed: int) -> _Trial:
-        config = candidate.config
-        if self.halves and config.split == AUTO:
-            config = replace(config, split="dev" if stage == "dev" else "test")
-        if (key := stream_key(config)) not in self._streams:
-            self._streams[key] = make_stream(config)
-        stream, config = self._streams[key], replace(config, seed=seed, out=AUTO)
-        # Workers may have another working directory.
-        paths: dict[str, Any] = {
-            "out": run_folder(config, stream, self.folder / "runs" / config.models),
-            "data_dir": config.data_dir,
-        }
-        if isinstance(config.corpus, str) and config.corpus not in BUILT_IN:
-            paths["corpus"] = config.corpus
-        paths = {name: Path(path).expanduser().absolute() for name, path in paths.items()}
-        config = replace(config, **paths)
-        cost = estimate(replace(config, device="cpu"), config.models, len(stream.vocabulary), len(stream.classes))
-        return _Trial(stage, candidate, config, cost, len(stream))
+        changes: dict[str, Any] = {"seed": seed, "out": AUTO}
+        if self.halves and candidate.config.split == AUTO:
+            changes["split"] = "dev" if stage == "dev" else "test"
+        configs, model = (
+            [replace(config, **changes) for config in (candidate.config, *candidate.spellings)],
+            candidate.model,
+        )
+        if (key := stream_key(configs[0])) not in self._streams:
+            self._streams[key] = make_stream(configs[0])
+        stream, root = self._streams[key], self.folder / "runs" / model.label
+        identity = [[model.entry.name, model.choice.options]] if str(model.choice) != model.entry.name else []
+        folders = [run_folder(config, stream, root, *identity) for config in configs]
+        stored = next((number for number, folder in enumerate(folders) if folder.exists()), 0)
+        cost = resolve(replace(configs[0], device="cpu")).cost(len(stream.vocabulary), len(stream.classes))
+        return _Trial(
+            stage, candidate, _absolute(replace(configs[stored], out=folders[stored])), stream, cost or Cost()
+        )
 
 # %% ../nbs/17_sweep.ipynb #3602bf31
 def _best(trials: list[_Trial], metric: str) -> Candidate | None:
@@ -82,9 +103,27 @@ def _best(trials: list[_Trial], metric: str) -> Candidate | None:
 _NOT_SHARED = "Its worker finished, but the result is not here. Do the workers share this file system?"
 
 
+def _review(trials: list[_Trial], retrain: list[str]) -> None:
+    """Hold stored trials to the rules of a run: refuse one whose code has changed, unless it is to be retrained."""
+    stored = [trial for trial in trials if trial.folder.exists()]
+    models = [resolve(trial.config) for trial in stored]
+    reviews = [
+        review(trial.folder, {model.label: describe(trial.config, model, trial.stream)}, retrain)
+        for trial, model in zip(stored, models, strict=True)
+    ]
+    for warning in dict.fromkeys(warning for one in reviews for warning in one.warnings):
+        warn(warning)
+    for trial, one in zip(stored, reviews, strict=True):
+        if one.afresh:
+            with hold(trial.folder):
+                set_aside(trial.folder, one.afresh)
+
+
 class _Runner:
-    def __init__(self, folder: Path, about: dict[str, Any], scheduler: str | None, workers: int | None) -> None:
-        self.folder, self.about, self.scheduler, self.workers = folder, about, scheduler, workers
+    def __init__(
+        self, folder: Path, about: dict[str, Any], scheduler: str | None, workers: int | None, retrain: list[str]
+    ) -> None:
+        self.folder, self.about, self.scheduler, self.workers, self.retrain = folder, about, scheduler, workers, retrain
         self.rows: list[dict[str, Any]] = []
 
     def _row(self, trial: _Trial) -> dict[str, Any]:
@@ -92,7 +131,7 @@ class _Runner:
         return (
             {"stage": trial.stage} | trial.candidate.labels(self.about["varied"]) | {"seed": trial.config.seed}
             | {name: metrics.get(name) for name in (*METRICS, "tokens_per_second")}
-            | {"error": trial.error, "run": Path(trial.config.out).relative_to(self.folder.absolute()).as_posix()}
+            | {"error": trial.error, "run": trial.folder.relative_to(self.folder.absolute()).as_posix()}
         )  # fmt: skip
 
     def run(self, trials: list[_Trial]) -> None:
@@ -100,10 +139,11 @@ class _Runner:
 
         if not trials:
             return
+        _review(trials, self.retrain)
         rows = {len(self.rows) + number: trial for number, trial in enumerate(trials)}
         self.rows += map(self._row, trials)
         missing = sorted(
-            (n for n in rows if not rows[n].metrics()), key=lambda n: -rows[n].batches * rows[n].cost.flops
+            (n for n in rows if not rows[n].metrics()), key=lambda n: -len(rows[n].stream) * rows[n].cost.flops
         )
         save_sweep(self.folder, self.about, self.rows)
         say(f"{trials[0].stage}: {len(missing)} of {len(trials)} trials to run, into {self.folder}")
@@ -150,7 +190,42 @@ def _check_folder(folder: Path) -> None:
     elif strangers := [path for name in ("report.html", "results.csv") for path in folder.glob(name)]:
         raise InputError(f"{strangers[0]} is not part of a sweep, and is in the way. Choose another out.")
 
+# %% ../nbs/17_sweep.ipynb #d80db5fd
+def _check_trials(config: Config, trials: list[_Trial], local: bool) -> None:
+    """Refuse what cannot run, and then warn of what is probably a mistake. There is a trial for each candidate."""
+    models = [trial.candidate.model for trial in trials]
+    for trial, model in zip(trials, models, strict=True) if local else ():
+        check_cost(model.label, trial.cost, len(trial.stream), pick_device(config.device), model.limits)
+    given = [*config.changes(), *(name for t in trials for spelt in t.candidate.spellings for name in spelt.changes())]
+    warnings = unread_warnings(dict.fromkeys(given), models)
+    for trial in {trial.candidate.model.label: trial for trial in trials}.values():
+        model = resolve(replace(trial.config, device=config.device if local else "cpu"))
+        warnings += model_warnings(model, trial.stream)
+        if local and (reason := preflight(model, trial.stream)):
+            warnings.append(f"{model.label} cannot resume, and a trial that is stopped starts over: {reason}.")
+    for warning in dict.fromkeys(warnings):
+        warn(warning)
 
+
+def _about(config: Config, grids: list[dict[str, list[Any]]], everyone: list[Candidate]) -> dict[str, Any]:
+    """What `sweep.json` says of the grids and the models."""
+    given = {name: value for name, value in config.changes().items() if name != "retrain"}
+    if isinstance(config.corpus, Mapping):
+        given["corpus"] = "FOLDER-OF-YOUR-TEXTS"
+    return {
+        "given": given,
+        "grids": [{name: list(map(str, values)) for name, values in grid.items()} for grid in grids],
+        "varied": list(dict.fromkeys(name for grid in grids for name in grid if name != "models")),
+        "oracles": list(dict.fromkeys(one.model.label for one in everyone if one.model.entry.oracle)),
+    }
+
+
+def _write_report(folder: Path) -> None:
+    from gltmn.report.sweep import write_sweep_report  # here, so that a bare GPU node can train
+
+    write_sweep_report(folder)
+
+# %% ../nbs/17_sweep.ipynb #57619e8f
 def sweep(
     config: Config | None = None,
     grid: Grid | None = None,
@@ -166,48 +241,30 @@ def sweep(
     config, grids = config or Config(), read_grids(grid)
     seeds, dev_seeds = read_seeds("seeds", seeds), read_seeds("dev_seeds", dev_seeds)
     _check_options(config, seeds, dev_seeds, choose_by, scheduler, workers)
+    load_plugins(config.plugins)
     everyone = candidates(config, grids, len(dev_seeds or seeds))
-    varied = list(dict.fromkeys(name for candidate in everyone for name in candidate.varied))
-    labels = (candidate.labels(varied) for candidate in everyone)
-    name = folder_name(config, "sweep", sorted({(label["stream"], label["settings"]) for label in labels}))
+    retrain = labels_to_retrain(config, {candidate.model.label for candidate in everyone})
+    name = folder_name(config, "sweep", sweep_identity(config, grids))
     folder = Path("reports", name) if config.out == AUTO else Path(config.out).expanduser()
 
     trials, rivals = _Trials(folder, halves=bool(dev_seeds)), dict[Hashable, list[Candidate]]()
     for number, candidate in enumerate(everyone):
-        rivals.setdefault((stream_key(candidate.config), candidate.config.models) if dev_seeds else number, []).append(
-            candidate
-        )
-        cost = trials.make("report", candidate, seeds[0]).cost  # which checks that there is enough text
-        if not scheduler:
-            check_fits(candidate.config.models, cost, pick_device(config.device))
+        key = (stream_key(candidate.config), candidate.model.label) if dev_seeds else number
+        rivals.setdefault(key, []).append(candidate)
     contests = {
-        key: [trials.make("dev", c, seed) for c in group for seed in dev_seeds]
+        key: [trials.make("dev", candidate, seed) for candidate in group for seed in dev_seeds]
         for key, group in rivals.items()
         if len(group) > 1
     }
+    _check_trials(config, [trials.make("report", one, seeds[0]) for one in everyone], local=not scheduler)
 
-    given = (
-        config.changes() | {"corpus": "FOLDER-OF-YOUR-TEXTS"}
-        if isinstance(config.corpus, Mapping)
-        else config.changes()
-    )
-    spelt = [{name: list(map(str, values)) for name, values in one.items()} for one in grids]
-    about = {
-        "given": given,
-        "grids": spelt,
-        "varied": varied,
-        "seeds": seeds,
-        "dev_seeds": dev_seeds,
-        "choose_by": choose_by,
-    }
-    runner = _Runner(folder, about, scheduler, workers)
+    about = _about(config, grids, everyone) | {"seeds": seeds, "dev_seeds": dev_seeds, "choose_by": choose_by}
+    runner = _Runner(folder, about, scheduler, workers, retrain)
     with hold(folder):
         _check_folder(folder)
         runner.run([trial for contest in contests.values() for trial in contest])
         chosen = [_best(contests[key], choose_by) if key in contests else group[0] for key, group in rivals.items()]
         runner.run([trials.make("report", candidate, seed) for candidate in chosen if candidate for seed in seeds])
-        if report and can_report(folder):
-            from gltmn.report.sweep import write_sweep_report  # here, so that a bare GPU node can train
-
-            write_sweep_report(folder)
+        if report:
+            report_if_possible(folder, partial(_write_report, folder))
     return Sweep(folder)

@@ -7,6 +7,7 @@ import torch
 from helpers import TINY, made_up_text
 
 from gltmn.experiment import Config, run
+from gltmn.registry import registered
 
 # Models here are tiny, and a second thread only slows them. Child processes must round as this one does.
 torch.set_num_threads(1)
@@ -16,6 +17,12 @@ os.environ["OMP_NUM_THREADS"] = "1"
 @pytest.fixture(autouse=True)
 def _work_in_a_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _forget_what_was_registered():
+    yield
+    registered.clear()
 
 
 @pytest.fixture

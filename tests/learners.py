@@ -1,12 +1,18 @@
 """Tiny learners, and text to train them on."""
 
+from contextlib import nullcontext
+
 import torch
 from helpers import TINY
 
-from gltmn.catalogue import make_learner
+from gltmn.catalogue import make_learner, model_names
 from gltmn.config import Config
+from gltmn.models.learner import NeuralLearner
+from gltmn.seeding import seeded
 
 VOCABULARY = 11
+MODEL_NAMES = model_names()
+CPU = torch.device("cpu")
 
 
 def build(model, **changes):
@@ -25,7 +31,8 @@ def patterns(batches):
 
 def train(learner, batches):
     scores = []
-    for inputs, targets in batches:
-        scores.append(-learner.predict(inputs).gather(2, targets[..., None]).mean().item())
-        learner.learn(targets)
+    for number, (inputs, targets) in enumerate(batches):
+        with nullcontext() if isinstance(learner, NeuralLearner) else seeded(inputs.device, number):
+            scores.append(-learner.predict(inputs).gather(2, targets[..., None]).mean().item())
+            learner.learn(targets)
     return scores

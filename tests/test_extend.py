@@ -13,7 +13,8 @@ from torch.testing import assert_close
 
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
-from gltmn.extend import module_kind, registered
+from gltmn.extend import module_kind
+from gltmn.registry import registered
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 from gltmn.trained import TrainedModel
 
@@ -58,8 +59,9 @@ def test_mixed_modules_are_causal(model):
     assert torch.equal(predicted[:7], expected[:7]) and not torch.equal(predicted[7], expected[7])
 
 
-def test_every_kind_is_frozen_in_ltm_and_a_cycle_preserves_the_function():
-    learner, frozen_kinds, probe = build("gltmn", **MIXED), set(), noise(1, seed=1)[0][0]
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_every_kind_is_frozen_in_ltm_and_a_cycle_preserves_the_function(dropout):
+    learner, frozen_kinds, probe = build("gltmn", dropout=dropout, **MIXED), set(), noise(1, seed=1)[0][0]
 
     def learned(slot):
         carried = ("state", "history", "batches")
@@ -81,6 +83,31 @@ def test_every_kind_is_frozen_in_ltm_and_a_cycle_preserves_the_function():
         assert learner.cycle
         assert_close(learner.predict(probe), expected, atol=1e-5, rtol=0)
     assert frozen_kinds == set(range(5))
+
+
+@pytest.mark.parametrize("kind", ["lstm", "lstm,lstm,gru", "gru", "transformer", "awkward"])
+def test_a_frozen_module_of_any_kind_keeps_its_dropout(kind):
+    learner, probe = build("gltmn", modules=kind, dropout=0.3), noise(1, seed=1)[0][0]
+    train(learner, patterns(7))
+    dropped = learner.bank.forward(probe).clone()
+    learner.eval()
+    assert learner.memory.ltm and not any(map(torch.allclose, dropped, learner.bank.forward(probe)))
+
+
+def test_a_frozen_module_keeps_its_buffers():
+    @module_kind("counting")
+    class Counting(Awkward):
+        def __init__(self, spec):
+            super().__init__(spec)
+            self.register_buffer("calls", torch.zeros(()))
+
+        def forward(self, inputs, state):
+            self.calls += self.training
+            return super().forward(inputs, state)
+
+    learner = build("gltmn", modules="counting", period=600)
+    train(learner, patterns(5))
+    assert [int(group.net.calls) for group in learner.bank.groups] == [5, 5, 3]
 
 
 @pytest.mark.parametrize("policy", ["fifo", "random"])

@@ -8,12 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from helpers import ROOT
-from learners import build, patterns, train
+from learners import MODEL_NAMES, build, patterns, train
 
-from gltmn import catalogue
+from gltmn.models.learner import mixture_of
 from gltmn.modules.gpu import graphs
 from gltmn.modules.gpu.graphs import on_stream
-from gltmn.presets import MODEL_NAMES
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
@@ -75,7 +74,7 @@ def test_plain_pytorch_on_cuda_agrees_with_the_cpu(model, monkeypatch):
 def test_a_step_never_waits_for_the_host(model, solver):
     learner, batches = build(model, device="cuda", solver=solver, dropout=0.2, period=10000), on_gpu(patterns(6))
     train(learner, batches[:2])
-    assert catalogue.products_of(learner)[0].graphs.recorded
+    assert mixture_of(learner).graphs.recorded
     torch.cuda.set_sync_debug_mode("error")
     try:
         for inputs, targets in batches[2:]:

@@ -6,14 +6,14 @@ from statistics import fmean
 import pytest
 import torch
 from helpers import TINY
-from learners import VOCABULARY, build, noise, patterns, train
+from learners import CPU, MODEL_NAMES, VOCABULARY, build, noise, patterns, train
 from torch.testing import assert_close
 
 from gltmn.catalogue import make_learner
 from gltmn.config import Config
-from gltmn.models.paper import PlainGLTMN
+from gltmn.models.gltmn import plain_twin
 from gltmn.modules import bank
-from gltmn.presets import MODEL_NAMES
+from gltmn.seeding import seeded
 
 
 @pytest.mark.parametrize(
@@ -25,11 +25,16 @@ def test_later_tokens_do_not_change_earlier_predictions(model, changes, trained_
     learner = build(model, dropout=0.2, weight_steps=3, **changes)
     train(learner, patterns(trained_for) if trained_for else [])
     inputs = noise(1, seed=1)[0][0]
-    expected = learner.predict(inputs).clone()
+
+    def predict(inputs):
+        with seeded(CPU, 0):
+            return learner.predict(inputs).clone()
+
+    expected = predict(inputs)
     assert_close(expected.logsumexp(2), torch.zeros(20, 10))
     for step in (1, 7, 19):
         changed = torch.cat((inputs[:step], (inputs[step:] + 1) % VOCABULARY))
-        predicted = learner.predict(changed)
+        predicted = predict(changed)
         assert torch.equal(predicted[:step], expected[:step])
         assert not torch.equal(predicted[step], expected[step]) or (model == "ngram" and not trained_for)
 
@@ -78,6 +83,26 @@ def test_a_cycle_preserves_the_function(model, normalize, cycles_before):
     assert_close(with_cycle.predict(probe[0]), without.predict(probe[0]), atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("cycles_before", [0, 1, 2, 3])
+def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before):
+    """A bank draws its masks by slot. Here they follow the modules, so that both predictions have the same ones."""
+    learner, probe = build("gltmn", dropout=0.3, layers=2, lr=0.02), noise(1, seed=1)[0][0]
+    train(learner, patterns(3 * cycles_before + 2))
+
+    def masks_by_id(iteration):
+        for depth, masks in enumerate(learner.bank._masks):
+            for mask, module in zip(masks, learner.memory.stm + learner.memory.ltm, strict=True):
+                bank._fill_mask(mask, 0.3, [module, depth])
+
+    learner.bank._fill_masks = masks_by_id
+    before = learner.predict(probe)
+    learner.manage_memory(600)
+    assert learner.cycle
+    assert_close(learner.predict(probe), before, atol=1e-5, rtol=0)
+    learner.eval()
+    assert not torch.allclose(learner.predict(probe), before, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("model", "changes"),
     [
@@ -93,7 +118,7 @@ def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, 
     settings = TINY | {"solver": "adam", "weight_steps": 10, "weight_lr": 0.01, "layers": 2, "lr": 0.01, "window": 4}
     config = Config(**settings | changes).resolve(model)
     tuned = make_learner(config, model, VOCABULARY, classes=2)
-    plain = PlainGLTMN(tuned, config)
+    plain = plain_twin(tuned, config.values())
     batches = [(inputs, targets // 3) for inputs, targets in patterns(30)]  # quick to learn, so that errors show
     ours, theirs = train(tuned, batches), train(plain, batches)
     assert ours == pytest.approx(theirs, abs=2e-4)
@@ -127,7 +152,7 @@ def test_the_gate_and_the_dropped_modules_get_the_gradients_of_autograd():
     for name, tensor in own.items():
         assert_close(10 * learner.bank.slots[f"{name}.mean"], tensor.grad, atol=1e-9, rtol=1e-3)
     for name, tensor in gate.net.named_parameters():
-        assert_close(10 * gate.means[name], tensor.grad, atol=1e-9, rtol=1e-3)
+        assert_close(10 * gate.adam.means[name], tensor.grad, atol=1e-9, rtol=1e-3)
 
 
 def test_a_cache_leaves_the_model_under_it_alone():

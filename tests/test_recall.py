@@ -10,13 +10,14 @@ from learners import VOCABULARY, build, train
 from torch.testing import assert_close
 
 from gltmn.analysis.contexts import context_table, delays
-from gltmn.analysis.memory import shelf_history
+from gltmn.analysis.memory import memory_history
 from gltmn.experiment import Config, run
 from gltmn.explorer.browse import sample_classes
 from gltmn.modules.bank import Bank
-from gltmn.presets import RECALLING
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 from gltmn.trained import TrainedModel
+
+RECALLING = ("gltmn-recall", "gltmn-hybrid")
 
 
 def language(number, batches, seed=0):
@@ -66,7 +67,7 @@ def test_a_switch_within_a_batch_does_not_change_the_predictions_before_it(model
     expected = learner.predict(stay).clone()
     for step in (1, 7, 14):
         predicted = learner.predict(torch.cat((stay[:step], leave[step:])))
-        assert learner._heard[-1] == 1 and torch.equal(predicted[:step], expected[:step])
+        assert learner._likeliest[-1] == 1 and torch.equal(predicted[:step], expected[:step])
         assert_close(predicted.logsumexp(2), torch.zeros(20, 10))
 
 
@@ -118,9 +119,9 @@ def test_the_run_folder_tells_what_it_found(model):
     stored = run(Config(**settings, corpus=texts, models=model), report=False)[model]
     table = context_table(stored)
     assert table.shape == (3, 3) and (table > 0).sum().tolist() == [1, 1, 1] and delays(stored).max() <= 20
-    for shelves in shelf_history(stored)[1:]:
-        weights = stored.weights.iloc[shelves.since].dropna()
-        assert sorted(shelves.stm + shelves.ltm) == list(weights.index) and (weights[shelves.stm] != 0).all()
+    for placement in memory_history(stored)[1:]:
+        weights = stored.weights.iloc[placement.since].dropna()
+        assert sorted(placement.stm + placement.ltm) == list(weights.index) and (weights[placement.stm] != 0).all()
     for name, text in sample_classes(stored, tokens=100).items():
         assert sum(character in texts[name] for character in text) > 80
     trained = TrainedModel(stored.path)

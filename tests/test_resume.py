@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 from helpers import BIN, TINY, flags, losses, snapshot
+from learners import MODEL_NAMES
 
 from gltmn.errors import GltmnError, InputError
 from gltmn.experiment import Config, Plan, run
-from gltmn.presets import MODEL_NAMES
 from gltmn.runs import checkpoint
 
 

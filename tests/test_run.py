@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 from helpers import TINY, flags, losses, snapshot
+from learners import MODEL_NAMES
 
 from gltmn.cli import main
 from gltmn.errors import DivergedError, InputError
 from gltmn.experiment import Config, run
-from gltmn.presets import MODEL_NAMES
 
 
 @pytest.mark.parametrize("level", ["char", "word"])
@@ -64,6 +64,20 @@ def test_the_command_and_python_do_the_same_job(corpus, capsys):
         ({"hidden": "1M"}, "Lower one of: hidden"),
         ({"models": "lstm+cache", "cache_size": "1e11"}, "Lower one of: cache_size"),
         ({"out": "corpus/one.txt"}, "Cannot write"),
+        ({"solver": "adam", "weight_steps": "1e12"}, "weight_steps must be a whole number from 1 to 1,000,000"),
+        ({"iterations": "1e12"}, "iterations must be"),
+        ({"models": "der(replays=1e12)"}, "replays must be"),
+        ({"gate_hidden": "1e6"}, "gate_hidden must be"),
+        ({"layers": "1e6"}, "layers must be"),
+        ({"solver": "adam", "weight_steps": "1M", "iterations": "10k", "fragments": 30}, "years"),
+        ({"models": "moe(max_modules=1e9)"}, "Lower one of"),
+        ({"models": "ewc(strength=much)"}, "strength of ewc(strength=much) must be a number"),
+        ({"models": "lstm,ewc(horizon=0)"}, "a horizon of at least 1"),
+        ({"models": "lstm(lam=400)"}, "holds for the whole run"),
+        ({"models": "a=lstm,a=poe"}, "the same label"),
+        ({"plugins": "mine.py"}, "does not exist"),
+        ({"plugins": "no_such_module"}, "cannot be loaded"),
+        ({"retrain": "lsmt"}, "Did you mean 'lstm'?"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(parameters, message, corpus, texts, capsys):

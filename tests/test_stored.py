@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import losses, snapshot
 
-from gltmn.analysis.memory import shelf_history
+from gltmn.analysis.memory import memory_history
 from gltmn.experiment import Config, run
 from gltmn.metrics import compute_metrics
 from gltmn.report.page import write_report
@@ -52,7 +52,7 @@ def recalling():
 
 def test_recall_opens_and_makes_a_report(recalling):
     for model, modules in (("gltmn-recall", 3), ("gltmn-hybrid", 6)):
-        last = shelf_history(recalling[model])[-1]
+        last = memory_history(recalling[model])[-1]
         assert sorted(last.stm + last.ltm) == list(range(modules))
     assert "gltmn-hybrid found 2 contexts" in write_report(recalling).read_text(encoding="utf-8")
 

@@ -5,6 +5,7 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import dask
@@ -134,3 +135,45 @@ def test_a_scheduler_that_is_not_there(corpus):
         ours.bind(("127.0.0.1", 0))  # and never listens
         with pytest.raises(InputError, match="Cannot reach a Dask scheduler"):
             sweep(Config(**TINY, corpus=corpus), scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+
+
+PLUGIN = """
+import torch
+from gltmn.extend import Learner, model
+
+@model("unigram", keep=1.0, reads=())
+class Unigram(Learner):
+    def __init__(self, spec, keep):
+        self.counts, self.keep = torch.ones(spec.vocabulary), keep
+
+    def predict(self, inputs):
+        return (self.counts / self.counts.sum()).log().expand(*inputs.shape, -1)
+
+    def learn(self, targets):
+        self.counts = self.keep * self.counts + 1 + targets.flatten().bincount(minlength=len(self.counts))
+"""
+
+
+def test_variants_are_paired_and_no_model_is_trained_for_what_it_does_not_read(cluster, corpus):
+    Path("mine.py").write_text(PLUGIN)
+    config = Config(**TINY, corpus=corpus, models="gltmn,lstm,unigram", plugins="mine.py", out="sweep")
+    options = {"grid": "policy=paper,random unigram.keep=1,0.5", "seeds": "0,1", "scheduler": cluster.scheduler_address}
+    result = sweep(config, **options)
+    assert result.failures.empty and len(list(Path("sweep").rglob("metrics.json"))) == len(result.table) == 2 * 5
+    assert result.table.groupby("model")["settings"].unique().map(list).to_dict() == {
+        "gltmn": ["policy=paper", "policy=random"],
+        "lstm": [""],
+        "unigram": ["unigram.keep=1.0", "unigram.keep=0.5"],
+    }
+    paired = result.differences().query("metric == 'perplexity' and model == other").set_index("model")
+    by_policy = result.table.query("model == 'gltmn'").pivot(index="seed", columns="policy", values="perplexity")
+    assert list(paired.index) == ["gltmn", "unigram"] and (paired["low"] < paired["high"]).all()
+    assert paired.loc["gltmn", "mean"] == pytest.approx((by_policy["paper"] - by_policy["random"]).mean())
+
+    stored = snapshot("sweep/runs")
+    assert sweep(config, **options, report=False).table.equals(result.table) and snapshot("sweep/runs") == stored
+    Path("mine.py").write_text(PLUGIN.replace("+ 1 +", "+ 9 +"))
+    with pytest.raises(InputError, match="the registered code has changed"):
+        sweep(config, **options)
+    again = sweep(replace(config, retrain="changed"), **options, report=False).table
+    assert list(again["perplexity"] != result.table["perplexity"]) == list(again["model"] == "unigram")

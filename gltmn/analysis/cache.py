@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from .recovery import after_switch, draw_band
-from .style import NothingToShow, legend, model_line, new_figure, short
+from .style import NothingToShow, legend, model_lines, new_figure, short
 from ..metrics import second_half
 from ..runs.folder import Run
 
@@ -29,6 +29,7 @@ def cache_gains(run: Run) -> dict[str, pd.DataFrame]:
 def plot_cache(run: Run, batches: int = 40) -> Figure:
     """The cache's gain in each class, and in the batches after a switch."""
     gains, names = cache_gains(run), [short(name, 12) for name in run.classes]
+    lines = model_lines(gains)
     with new_figure(9, 3.6) as figure:
         left, right = figure.subplots(1, 2, sharey=True, width_ratios=[1, 1.1])
         for number, (name, log) in enumerate(gains.items()):
@@ -37,9 +38,9 @@ def plot_cache(run: Run, batches: int = 40) -> Figure:
                 np.arange(len(means)) + 0.8 * ((number + 0.5) / len(gains) - 0.5),
                 means,
                 0.8 / len(gains),
-                color=model_line(name)["color"],
+                color=lines[name]["color"],
             )
-            draw_band(right, after_switch(log, batches), model_line(f"{name}+cache"))
+            draw_band(right, after_switch(log, batches), lines[name] | {"linestyle": "--"})
         legend(figure, list(zip([f"{name}+cache" for name in gains], right.lines, strict=True)))
         config = run[f"{next(iter(gains))}+cache"].config
         if (turnover := config["cache_size"] / config["steps"]) < right.get_xlim()[1]:

@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .style import NothingToShow, class_colours, class_legend, legend, model_line, new_figure
+from .style import NothingToShow, class_colours, class_legend, legend, model_lines, new_figure
 from ..metrics import second_half
 from ..runs.folder import ModelRun
 
@@ -45,9 +45,9 @@ def draw_band(ax: Axes, curve: pd.DataFrame, style: Mapping[str, object]) -> Non
 def _styles(models: Mapping[str, ModelRun]) -> list[dict[str, object]]:
     """Each model's line. The same model from several runs is told apart by its marker."""
     names = [model.name for model in models.values()]
+    lines = model_lines(names)
     return [
-        model_line(name) | {"marker": "os^DvPX*"[names[:n].count(name) % 8], "markersize": 4}
-        for n, name in enumerate(names)
+        lines[name] | {"marker": "os^DvPX*"[names[:n].count(name) % 8], "markersize": 4} for n, name in enumerate(names)
     ]
 
 
@@ -80,6 +80,7 @@ def smoothed_loss(model: ModelRun, points: int) -> pd.Series:
 def plot_stream(models: Mapping[str, ModelRun], points: int = 300) -> Figure:
     """The loss of models that share a stream."""
     first, curves = next(iter(models.values())), [smoothed_loss(model, points) for model in models.values()]
+    lines = model_lines(model.name for model in models.values())
     with new_figure(9, 4) as figure:
         ax = figure.subplots()
         for spans, colour in zip(fragment_spans(first).values(), class_colours(first.classes).values(), strict=True):
@@ -88,7 +89,7 @@ def plot_stream(models: Mapping[str, ModelRun], points: int = 300) -> Figure:
                 spans, (0.96, 0.04), transform=ax.get_xaxis_transform(), color=colour, linewidth=0, zorder=200
             )
         for number, (model, curve) in enumerate(zip(models.values(), curves, strict=True)):
-            ax.plot(curve.index, curve, linewidth=1.1, zorder=100 - number, **model_line(model.name))
+            ax.plot(curve.index, curve, linewidth=1.1, zorder=100 - number, **lines[model.name])
         everything = pd.concat(curves)
         ax.set(xlabel="batch", ylabel="loss (nats a token)", xlim=(0, len(first.log)))
         ax.set_ylim(0.97 * everything.min(), 1.08 * everything.quantile(0.99))

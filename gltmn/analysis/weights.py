@@ -100,7 +100,7 @@ def cluster_fragments(rows: pd.DataFrame) -> Clustering:
 
 # %% ../../nbs/analysis/weights.ipynb #8857bd49
 def class_similarity(model: ModelRun) -> pd.DataFrame:
-    """The cosine between each two classes' mean weights, less the mean over classes."""
+    """The cosine between each two classes' mean weights, minus the mean over classes."""
     means = class_weights(model)
     return pd.DataFrame(cosine_similarity(means - means.mean()), means.index, means.index)
 

@@ -17,10 +17,10 @@ import pandas as pd
 import psutil
 import torch
 
-from .benchmark import grow, one_step
-from ..catalogue import make_learner, pick_device
+from .benchmark import checked_cost, full_grown, one_step
+from ..catalogue import load_plugins, resolve
 from ..config import Config
-from ..cost import check_fits, estimate, timed
+from ..cost import check_cost, memory_cost, pick_device, timed
 from ..data.stream import make_stream
 from ..errors import InputError
 from ..progress import say
@@ -32,11 +32,10 @@ def _memory(device: torch.device) -> float:
 
 def over_tokens(config: Config) -> pd.DataFrame:
     """The median time of a batch and of the control, and the memory, in each tenth of the stream."""
-    config = config.resolve()
-    device, stream = pick_device(config.device), make_stream(config)
-    sizes = len(stream.vocabulary), len(stream.classes)
-    check_fits(config.models, estimate(config, config.models, *sizes), device)
-    step = partial(one_step, make_learner(config, config.models, *sizes), iter(stream), device)
+    load_plugins(config.plugins)
+    model, device, stream = resolve(config), pick_device(config.device), make_stream(config)
+    checked_cost(model, stream, len(stream))
+    step = partial(one_step, model.build(len(stream.vocabulary), len(stream.classes)), iter(stream), device)
     square, rows = torch.ones(384, 384, device=device), []
     for tenth in np.array_split(np.arange(len(stream)), min(10, len(stream))):
         times, controls = [], []
@@ -54,21 +53,18 @@ def over_modules(config: Config, sizes: Iterable[int] = (12, 25, 50, 100), batch
     """Milliseconds a batch: a row for each size limit, and a column for each model."""
     if batches < 1:
         raise InputError(f"batches must be at least 1, not {batches}.")
-    device, stream = pick_device(config.device), make_stream(config)
-    shape, steps = (len(stream.vocabulary), len(stream.classes)), {}
-    configs = {
-        (size, model): replace(config, max_modules=size).resolve(model)
-        for size in sizes
-        for model in config.model_names
-    }
-    costs = [estimate(sized, sized.models, *shape) for sized in configs.values()]
-    check_fits(
-        "The benchmark", replace(costs[-1], parts={"models": sum(sum(cost.parts.values()) for cost in costs)}), device
+    load_plugins(config.plugins)
+    device, stream, labels = (
+        pick_device(config.device),
+        make_stream(config),
+        [choice.label for choice in config.choices],
     )
-    for key, sized in configs.items():
-        learner = make_learner(sized, sized.models, *shape)
-        grow(learner, sized, stream)
-        steps[key] = partial(one_step, learner, cycle(stream), device)
+    models = {(size, label): resolve(replace(config, max_modules=size), label) for size in sizes for label in labels}
+    allocations = [one.bytes for model in models.values() for one in checked_cost(model, stream, batches).allocations]
+    check_cost("The benchmark", memory_cost(sum(allocations), "models"), batches, device, ["models"])
+    steps = {}
+    for key, model in models.items():
+        steps[key] = partial(one_step, full_grown(model, stream), cycle(stream), device)
         for _ in range(2):
             steps[key]()
     times: dict[tuple[int, str], list[float]] = {key: [] for key in steps}
@@ -76,4 +72,4 @@ def over_modules(config: Config, sizes: Iterable[int] = (12, 25, 50, 100), batch
         for key, step in steps.items():
             times[key] += [timed(step, device) for _ in range(min(10, batches - done))]
     table = pd.Series({key: 1000 * fmean(seconds) for key, seconds in times.items()}).unstack()
-    return table[config.model_names].rename_axis("modules")
+    return table[labels].rename_axis("modules")

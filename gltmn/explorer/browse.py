@@ -61,7 +61,7 @@ class Compare(widgets.VBox):  # type: ignore[misc]
                 "".join(f'<td style="padding: 0 1em; text-align: right">{as_text(cell)}</td>' for cell in row)
                 for row in rows
             )
-            key = "".join(f"Run {n}: {run.name}\n" for n, run in enumerate(runs, 1)) * (len(runs) > 1)
+            key = "".join(f"Run {n}: {run.name}\n" for n, run in enumerate(runs, 1)) if len(runs) > 1 else ""
             self.page.value = (
                 as_text(key + " ".join(content.findings(models))) + f"<table><tr>{'</tr><tr>'.join(cells)}</tr></table>"
             )
@@ -102,7 +102,7 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
     def _show(self) -> None:
         batch, log = self.slider.value, self.model.log
         now, same = log.iloc[batch], np.flatnonzero(log["domain"].iloc[: batch + 1] == log["domain"].iloc[batch])
-        gap = " " * (self.model.config["level"] == "word")
+        gap = " " if self.model.config["level"] == "word" else ""
         before, text = gap.join(self.run.text[n] for n in same[-4:-1]) + gap, self.run.text[batch]
         self.text.value = (
             as_text(
@@ -123,11 +123,13 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
 def sample_classes(model: ModelRun, tokens: int = 200, temperature: float = 0.8, seed: int = 0) -> dict[str, str]:
     """Text for each class: under its mean mixture weights or, from an oracle, by its own module."""
     trained = TrainedModel(model.path, device="cpu")
-    if model.name.startswith("independent"):
+    if model.oracle:
         return {
             name: trained.sample(label=name, tokens=tokens, temperature=temperature, seed=seed)
             for name in model.classes
         }
+    if not trained.modules:
+        return {"any class": trained.sample(tokens=tokens, temperature=temperature, seed=seed)}
     # A copy made by the very last cycle never predicted, and so has no weight in the log.
     means = class_weights(model).reindex(columns=range(trained.modules), fill_value=0)
     return {

@@ -17,31 +17,18 @@ import ipywidgets as widgets
 import numpy as np
 import plotly.graph_objects as go
 
-from ..analysis.memory import DISCS, discs, shelf_figure
+from ..analysis.memory import DISCS, discs, memory_figure
 from ..analysis.style import class_colours, model_line
-from ..catalogue import mixture_of
+from ..catalogue import model_names
 from ..config import Config
 from ..experiment import Plan
 from .browse import as_text, errors_to
-from ..models.gltmn import GLTMN
-from ..models.recall import Recall
-from ..presets import MODEL_NAMES
+from ..models.learner import MemoryState, mixture_of
 from ..runs.recorder import Step
 
 # %% ../../nbs/explorer/01_live.ipynb #d55ecfdf
-def _shelves(step: Step) -> tuple[list[int], list[int], np.ndarray] | None:
-    """The STM, the LTM and the weights by id, if the model has a memory."""
-    model = mixture_of(step.learner)
-    if isinstance(model, GLTMN):
-        return model.memory.stm, model.memory.ltm, model.current_weights().cpu().numpy()
-    if isinstance(model, Recall):
-        stm, weights = model.module_ids(model.note["place"]), model.used_weights[:, 0].cpu().numpy()
-        return (
-            stm,
-            [module for module in range(model.modules) if module not in stm],
-            np.pad(weights, (0, model.modules - len(weights))),
-        )
-    return None
+def _memory(step: Step) -> MemoryState | None:
+    return mixture.memory_state() if (mixture := mixture_of(step.learner)) else None
 
 
 class Live(widgets.VBox):  # type: ignore[misc]
@@ -52,7 +39,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
         self.controls = {
             "corpus": widgets.Text("words", description="corpus"),
             "languages": widgets.Text("en,fr,cs", description="languages"),
-            "models": widgets.Dropdown(options=MODEL_NAMES, description="model"),
+            "models": widgets.Dropdown(options=model_names(), description="model"),
             "lam": widgets.Text("5000", description="lam"),
             "fragments": widgets.Text("30", description="fragments"),
             "period": widgets.Text("5000", description="period"),
@@ -65,7 +52,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
         )
         self.start.on_click(lambda _: self._begin())
         self.stop.on_click(lambda _: self.stopping.set())
-        self.status, self.figure = widgets.HTML(), go.FigureWidget(shelf_figure().update_layout(height=430))
+        self.status, self.figure = widgets.HTML(), go.FigureWidget(memory_figure().update_layout(height=430))
         self.figure.add_scatter(x=[], y=[], **DISCS)
         self.figure.add_scatter(x=[], y=[], mode="lines", line_width=1.3, showlegend=False, row=2, col=1)
         controls = widgets.Box(list(self.controls.values()), layout={"flex_flow": "row wrap"})
@@ -85,7 +72,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
                 with plan.claim():
                     done = not plan.unfinished() or self._train(plan)
                 self.status.value = as_text(
-                    f"{'Finished' if done else 'Stopped. Start goes on from here'}: {plan.folder}"
+                    f"{'Finished' if done else 'Stopped. Start resumes from here'}: {plan.folder}"
                 )
                 if done:
                     self.finished()
@@ -98,8 +85,8 @@ class Live(widgets.VBox):  # type: ignore[misc]
         with closing(plan.steps(plan.config.models)) as steps:
             for step in steps:
                 losses[step.index] = step.loss
-                if shelves := _shelves(step):
-                    weights, label = shelves[2], plan.stream.labels[step.index]
+                if memory := _memory(step):
+                    weights, label = np.array(memory.weights), plan.stream.labels[step.index]
                     lately = np.pad(lately, ((0, 0), (0, len(weights) - lately.shape[1])))
                     lately[label] += 0.05 * (weights - lately[label])
                 if time.monotonic() > drawn + 0.4 or step.index == len(plan.stream) - 1:
@@ -121,8 +108,8 @@ class Live(widgets.VBox):  # type: ignore[misc]
                 y=list(losses.values())[::every],
                 line_color=model_line(plan.config.models)["color"],
             )
-            if shelves := _shelves(step):
-                stm, ltm, weights = shelves
+            if memory := _memory(step):
+                stm, ltm, weights = memory.stm, memory.ltm, np.array(memory.weights)
                 colours = list(class_colours(stream.classes).values())
                 modules.update(discs(stm, ltm, weights, max(len(stm), len(ltm)), max(abs(lately).max(), 0.3), {}))
                 modules.marker.color = [colours[label] for label in abs(lately).argmax(0)]

@@ -20,7 +20,7 @@ from ..state import State, nest, part
 # %% ../../nbs/modules/00_interface.ipynb #84b2fa41
 @dataclass(frozen=True)
 class ModuleSpec:
-    """The shape of a module, and how it learns."""
+    """The shape of a module, how it learns, and the batches that it will read."""
 
     vocabulary: int
     embedding: int
@@ -29,6 +29,10 @@ class ModuleSpec:
     dropout: float = 0.0
     lr: float = 1e-3
     clip: float = 1.0
+    rows: int = 10
+    seed: int = 0
+    device: torch.device = torch.device("cpu")
+    steps: int = 20
 
     def shapes(self) -> dict[str, tuple[int, int]]:
         """The parameters of an LSTM module."""
@@ -57,7 +61,7 @@ def _projection(vocabulary: int, hidden: int, device: torch.device) -> Tensor:
 
 
 class Modules(ABC):
-    """A row of modules, of which the first `trainable` learn. Dropout is on while `dropping`."""
+    """A group of modules, of which the first `trainable` learn. Dropout is on while `dropping`."""
 
     logits: Tensor
 

@@ -7,109 +7,98 @@ __all__ = ['Kind', 'Carried', 'Network', 'check_kind']
 
 # %% ../../nbs/modules/04_wrapper.ipynb #0465d7e9
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from .adam import adam_step
-from .gpu.graphs import alone
+from .adam import Adam
 from .interface import Modules, ModuleSpec
-from ..state import State, nest, part
+from ..seeding import seeded
+from ..state import State, detach, nest, part
 
 # %% ../../nbs/modules/04_wrapper.ipynb #3d06872c
 Kind = Callable[[ModuleSpec], nn.Module]
 Carried = Tensor | tuple[Tensor, ...] | None
 
 
+def _carried_state(carried: Carried) -> State:
+    if isinstance(carried, tuple):
+        return nest(state={str(n): tensor for n, tensor in enumerate(carried)})
+    return {} if carried is None else {"state": carried}
+
+
+def _load_carried(state: State, device: torch.device) -> Carried:
+    if "state" in state:
+        return state["state"].to(device, copy=True)
+    return tuple(state[f"state.{n}"].to(device, copy=True) for n in range(len(part(state, "state")))) or None
+
+
 @contextmanager
-def _seeded(device: torch.device, *position: int) -> Iterator[None]:
-    generator = torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
-    with alone if torch.cuda.is_initialized() else nullcontext():
-        before = generator.get_state()
-        generator.manual_seed(int(np.random.SeedSequence(position).generate_state(1)[0]))
-        try:
-            yield
-        finally:
-            generator.set_state(before)
+def _frozen(net: nn.Module) -> Iterator[None]:
+    buffers = {name: buffer.clone() for name, buffer in net.named_buffers()}
+    with torch.no_grad():
+        yield
+        for name, before in buffers.items():
+            net.get_buffer(name).set_(before)  # type: ignore[call-overload]
 
-
+# %% ../../nbs/modules/04_wrapper.ipynb #a4abcbcb
 class Network(Modules):
     """One module of this `kind`."""
 
     def __init__(self, kind: Kind, spec: ModuleSpec, rows: int, seed: int, device: torch.device) -> None:
         super().__init__(spec, 1, rows, device)
-        with _seeded(torch.device("cpu"), seed):
-            self.net = kind(spec).to(device)
+        with seeded(torch.device("cpu"), seed):
+            self.net = kind(replace(spec, rows=rows, seed=seed, device=device)).to(device)
         self.seed, self.batches = seed, 0
         self.state: Carried = None
-        self.parameters = {name: value for name, value in self.net.named_parameters() if value.requires_grad}
-        self.means, self.squares = (
-            {name: torch.zeros_like(value) for name, value in self.parameters.items()} for _ in range(2)
-        )
-        self.steps = torch.zeros((), device=device)
+        self.adam = Adam({name: value for name, value in self.net.named_parameters() if value.requires_grad}, spec.lr)
 
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
         if self.trainable or not iteration:
-            self.net.train(bool(self.trainable and self.dropping))
-            with _seeded(self.device, self.seed, self.batches, iteration), torch.set_grad_enabled(bool(self.trainable)):
+            self.net.train(self.dropping)
+            learning = torch.enable_grad() if self.trainable else _frozen(self.net)
+            with seeded(self.device, self.seed, self.batches, iteration), learning:
                 self._output, self._next = self.net(inputs, self.state)
             self.logits = self._output.detach().flatten(0, 1)[None]
         return self.logits
 
     def learn(self, error: Tensor, weights: Tensor) -> None:
-        if not self.parameters:
+        if not self.adam.parameters:
             return
-        values, means, squares = (list(tensors.values()) for tensors in (self.parameters, self.means, self.squares))
-        found = torch.autograd.grad(
-            self._output, values, (error * weights.T).view(self._output.shape), materialize_grads=True
-        )
-        gradients = [
-            torch.empty_like(value).copy_(gradient.to_dense()) for value, gradient in zip(values, found, strict=True)
-        ]
+        own_error = (error * weights.T).view(self._output.shape)
+        found = torch.autograd.grad(self._output, self.adam.parameters, own_error, materialize_grads=True)
+        gradients = [gradient.to_dense().contiguous() for gradient in found]
         divisor = ((nn.utils.get_total_norm(gradients) + 1e-6) / self.spec.clip).clamp_(min=1)
-        adam_step([value.detach() for value in values], gradients, means, squares, self.steps, self.spec.lr, divisor)
+        self.adam.step([gradient / divisor for gradient in gradients])
 
     def advance(self) -> None:
-        if isinstance(self._next, tuple):
-            self.state = tuple(tensor.detach() for tensor in self._next)
-        else:
-            self.state = None if self._next is None else self._next.detach()
+        self.state = detach(self._next)
         self.batches += 1
 
     def restart(self) -> None:
         self.state = None
 
     def state_dict(self) -> State:
-        state = nest(net=self.net.state_dict(), mean=self.means, square=self.squares)
-        if isinstance(self.state, tuple):
-            state |= nest(state={str(n): tensor for n, tensor in enumerate(self.state)})
-        elif self.state is not None:
-            state["state"] = self.state
-        state |= {"steps": self.steps, "batches": torch.tensor(self.batches)}
-        return {name: tensor.clone() for name, tensor in state.items()}  # a checkpoint cannot hold tied weights
+        state = nest(net=self.net.state_dict(), mean=self.adam.means, square=self.adam.squares)
+        return state | _carried_state(self.state) | {"steps": self.adam.count, "batches": torch.tensor(self.batches)}
 
     def load_state_dict(self, state: State) -> None:
         try:
             self.net.load_state_dict(part(state, "net"))
         except RuntimeError as error:
             raise InputError(f"The checkpoint was made by another version of this kind of module. {error}") from None
-        for name in self.parameters:
-            self.means[name].copy_(state[f"mean.{name}"])
-            self.squares[name].copy_(state[f"square.{name}"])
-        self.steps.copy_(state["steps"])
-        self.batches = int(state["batches"])
-        carried = tuple(state[f"state.{n}"].to(self.device, copy=True) for n in range(len(part(state, "state"))))
-        self.state = state["state"].to(self.device, copy=True) if "state" in state else carried or None
+        self.adam.load_state_dict(state | {"count": state["steps"]})
+        self.state, self.batches = _load_carried(state, self.device), int(state["batches"])
 
-# %% ../../nbs/modules/04_wrapper.ipynb #dee3d1e0
+# %% ../../nbs/modules/04_wrapper.ipynb #fba3d902
 def check_kind(name: str, kind: Kind, spec: ModuleSpec, steps: int, rows: int) -> None:
     """Refuse a `kind` whose outputs have the wrong form, or depend on later inputs."""
     network = Network(kind, spec, rows, 0, torch.device("cpu"))
     inputs = torch.randint(spec.vocabulary, (steps, rows), generator=torch.Generator().manual_seed(0))
-    with _seeded(network.device, 0):
+    with seeded(network.device, 0):
         output = network.net(inputs, None)
     logits, state = output if isinstance(output, tuple) and len(output) == 2 else (None, None)
     if not isinstance(logits, Tensor) or logits.shape != (steps, rows, spec.vocabulary):

@@ -39,30 +39,37 @@ def _change(new: float, old: float) -> str:
     return f"{abs(percent)}% {'lower' if percent < 0 else 'higher'}" if percent else "within 1%"
 
 
+def _comparisons(models: dict[str, ModelRun]) -> list[tuple[str, str]]:
+    """Pairs of a model and its baseline. Users' own models and variants come first."""
+    pairs = []
+    for label, model in sorted(
+        models.items(), key=lambda item: item[1].model["built_in"] and item[0] == item[1].model["name"]
+    ):
+        baselines = model.model["baselines"] if label == model.model["name"] else [model.model["name"]]
+        if not model.model["built_in"] and not baselines:  # against the best of the others
+            others = [name for name, one in models.items() if one.model["built_in"] and not one.oracle]
+            baselines = sorted(others, key=lambda name: models[name].metrics["perplexity"])[:1]
+        pairs += [(label, baseline) for baseline in baselines if baseline in models and model.name == label]
+    return pairs
+
+
 def findings(models: dict[str, ModelRun]) -> list[str]:
     """The result, in a few sentences."""
     scores = {label: (model.metrics["perplexity"], model.metrics["confusion"]) for label, model in models.items()}
-    rivals = [label for label, model in models.items() if not model.name.startswith("independent")]
+    rivals = [label for label, model in models.items() if not model.oracle]
     sentences = []
     if len(rivals) == 1:
         sentences.append(
             "{} has a perplexity of {} and a confusion of {}.".format(rivals[0], *map(number, scores[rivals[0]]))
         )
     elif rivals:
-        best, calmest = (min(rivals, key=lambda label: scores[label][metric]) for metric in (0, 1))
+        best, steadiest = (min(rivals, key=lambda label: scores[label][metric]) for metric in (0, 1))
         sentences.append(
             f"Of the models that are not told the class, {best} has the lowest perplexity ({number(scores[best][0])}), "
-            f"and {'also' if best == calmest else calmest + ' has'} the least confusion after a switch "
-            f"({number(scores[calmest][1])})."
+            f"and {'also' if best == steadiest else steadiest + ' has'} the least confusion after a switch "
+            f"({number(scores[steadiest][1])})."
         )
-    pairs = [
-        ("gltmn-recall", "gltmn"),
-        ("gltmn-hybrid", "ngram"),
-        ("gltmn", "lstm"),
-        ("gltmn", "plastic"),
-        *((f"{name}+cache", name) for name in scores),
-    ]
-    for new, old in [pair for pair in pairs if set(pair) <= set(scores)][:3]:
+    for new, old in _comparisons(models)[:4]:
         perplexity, confusion = map(_change, scores[new], scores[old])
         sentences.append(f"Against {old}, the perplexity of {new} is {perplexity}, and its confusion {confusion}.")
     if oracles := [label for label in models if label not in rivals]:
@@ -89,12 +96,11 @@ def paper_column(model: ModelRun) -> PaperColumn:
 def cells(models: dict[str, ModelRun], metric: str, name: str | None = None) -> list[Cell]:
     """A column of a table: `metric` overall, or for the class `name`."""
     values = [(model.metrics if name is None else model.metrics["by_class"][name])[metric] for model in models.values()]
-    rivals = [
-        v
-        for v, model in zip(values, models.values(), strict=True)
-        if v is not None and not model.name.startswith("independent")
+    rivals = [v for v, model in zip(values, models.values(), strict=True) if v is not None and not model.oracle]
+    published = [
+        paper_column(model).figure(model.name, metric, name) if model.model["built_in"] else None
+        for model in models.values()
     ]
-    published = [paper_column(model).figure(model.name, metric, name) for model in models.values()]
     best = min(rivals) if len(rivals) > 1 and metric in METRICS else -1
     return [
         Cell(number(v), None if paper is None else f"{paper:g}", v == best)
@@ -129,9 +135,13 @@ def class_table(run: Run, metric: str) -> dict[str, Any]:
 def commands(run: Run) -> list[str]:
     """Commands that repeat the run."""
     groups: dict[tuple[str, ...], list[str]] = {}
-    for name, model in run.models.items():
+    for model in run.models.values():
         given = {
             "corpus": "FOLDER-OF-YOUR-TEXTS" if model.config["corpus_in_memory"] else model.config["corpus"]
         } | model.config["given"]
-        groups.setdefault(tuple(f"--{key.replace('_', '-')}={value}" for key, value in given.items()), []).append(name)
+        if model.config.get("plugins"):
+            given["plugins"] = model.config["plugins"]
+        groups.setdefault(tuple(f"--{key.replace('_', '-')}={value}" for key, value in given.items()), []).append(
+            model.config["models"]
+        )
     return [shlex.join(["gltmn", "run", *flags, f"--models={','.join(names)}"]) for flags, names in groups.items()]

@@ -85,15 +85,16 @@ def _weight_panels(model: ModelRun) -> list[_Panel]:
 
 def _sections(run: Run) -> dict[str, list[_Panel]]:
     sections = {"Recovery after a switch": [_panel(plot_recovery, run.models), _panel(plot_stream, run.models)]}
-    if any(name.endswith("+cache") for name in run.models):
+    if any(model.model["name"].endswith("+cache") for model in run.models.values()):
         sections["The cache"] = [_panel(plot_cache, run)]
-    # Models are in the catalogue's order, so these are gltmn and gltmn-recall if they ran.
     mixture = next((model for model in run.models.values() if model.has_weights), None)
     recalling = next((model for model in run.models.values() if model.has_contexts), None)
     if mixture is None:
         nothing = "No model in this run is a mixture, so there are no mixture weights or memory to show."
         return sections | {"Inside the model": [_Panel(nothing=nothing)]}
     sections[f"The mixture weights of {mixture.name}"] = _weight_panels(mixture)
+    for own in (m for m in run.models.values() if m.has_weights and not m.model["built_in"] and m is not mixture):
+        sections[f"The mixture weights of {own.name}"] = _weight_panels(own)
     if mixture.has_memory and not mixture.has_contexts:
         sections["Short-term and long-term memory"] = [_panel(animate_memory, mixture), _panel(plot_timeline, mixture)]
     elif recalling is None:
@@ -118,9 +119,11 @@ def _notes(runs: list[Run]) -> list[str]:
         notes.append("The corpus words is drawn word by word from frequency lists. It has real words and no grammar.")
     if len({run.first.config["corpus_hash"] for run in runs}) > 1:
         notes.append("These runs differ in their text or vocabulary, so their perplexities are not comparable.")
-    return notes + [
-        f"Not finished in {run.name}, and left out: {', '.join(run.unfinished)}." for run in runs if run.unfinished
-    ]
+    for run in runs:
+        notes += [f"{name} diverged in {run.name}, and is left out: {error}." for name, error in run.diverged.items()]
+        if stopped := [name for name in run.unfinished if name not in run.diverged]:
+            notes.append(f"Not finished in {run.name}, and left out: {', '.join(stopped)}.")
+    return notes
 
 
 def labelled_models(runs: Sequence[Run]) -> dict[str, ModelRun]:

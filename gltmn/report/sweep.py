@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..analysis.style import model_line, new_figure, short, svg_address
+from ..analysis.style import model_lines, new_figure, short, svg_address
 from ..metrics import METRICS
 from .template import render, save_page
 from ..runs.sweep import Sweep, spell, wide
@@ -39,10 +39,10 @@ _BODY = """
   {% if stream.finding %}<p class="lead">{{ stream.finding }}</p>{% endif %}
   {{ frame(stream.means, "Confusion is relative to a model's own mean, so read it beside perplexity.") }}
   {% if stream.picture %}{{ show(stream.picture) }}{% endif %}
-  {{ frame(stream.differences, "Paired differences on the same streams: the model less the other. "
+  {{ frame(stream.differences, "Paired differences on the same streams: model minus other. "
                                "* marks an interval that leaves out zero.") }}
   {% if stream.search.rows %}<details><summary>The search, on the development streams</summary>
-    {{ frame(stream.search, "These figures chose the settings, so the best of them flatter.") }}</details>{% endif %}
+    {{ frame(stream.search, "These figures chose the settings, so the best of them are optimistic.") }}</details>{% endif %}
 {% endfor %}
 <h2>How to reproduce it</h2>
 <pre>{{ command }}</pre>
@@ -51,11 +51,12 @@ _BODY = """
 # %% ../../nbs/report/04_sweep.ipynb #438b4aa8
 def plot_means(means: pd.DataFrame) -> Figure:
     """One stream's part of `Sweep.means`: perplexity and confusion, with their intervals."""
+    lines = model_lines(means["model"])
     with new_figure(9, 0.9 + 0.28 * len(means) / len(METRICS)) as figure:
         for ax, metric in zip(figure.subplots(1, 2, sharey=True), ("perplexity", "confusion"), strict=True):
             rows = means[means["metric"] == metric]
             for place, row in enumerate(rows.itertuples()):
-                colour = model_line(row.model)["color"]
+                colour = lines[row.model]["color"]
                 ax.plot([row.low, row.high], [-place, -place], color=colour)
                 ax.plot(row.mean, -place, "o", color=colour)
             ax.set_yticks(
@@ -65,10 +66,8 @@ def plot_means(means: pd.DataFrame) -> Figure:
     return figure
 
 # %% ../../nbs/report/04_sweep.ipynb #8518985f
-def _finding(means: pd.DataFrame, differences: pd.DataFrame) -> str:
-    rivals = means[
-        (means["metric"] == "perplexity") & ~means["model"].str.startswith("independent") & (means["seeds"] > 0)
-    ]
+def _finding(means: pd.DataFrame, differences: pd.DataFrame, oracles: list[str]) -> str:
+    rivals = means[(means["metric"] == "perplexity") & ~means["model"].isin(oracles) & (means["seeds"] > 0)]
     ranked = [row for _, row in rivals.sort_values("mean").drop_duplicates("model").iterrows()]
     if len(ranked) < 2:
         return ""
@@ -77,10 +76,8 @@ def _finding(means: pd.DataFrame, differences: pd.DataFrame) -> str:
     pair = {(row["model"], row["settings"]) for row in (best, second)}
     for row in differences[(differences["metric"] == "perplexity") & (differences["seeds"] > 1)].itertuples():
         if {(row.model, row.settings), (row.other, row.other_settings)} == pair:
-            clear = "more than" if row.low * row.high > 0 else "within"
-            finding += (
-                f" Its lead over {second['model']}, {abs(row.mean):.2f}, is {clear} what the seeds' spread allows."
-            )
+            verdict = "significant" if row.low * row.high > 0 else "not significant"
+            finding += f" Its lead over {second['model']}, {abs(row.mean):.2f}, is {verdict} at the 95% level."
     return finding
 
 
@@ -90,11 +87,13 @@ def _cells(table: pd.DataFrame) -> dict[str, Any]:
     return {"columns": [name.replace("_", " ") for name in table], "rows": table.to_numpy().tolist(), "text": text}
 
 
-def _stream(name: str, means: pd.DataFrame, differences: pd.DataFrame, search: pd.DataFrame) -> dict[str, Any]:
+def _stream(
+    name: str, oracles: list[str], means: pd.DataFrame, differences: pd.DataFrame, search: pd.DataFrame
+) -> dict[str, Any]:
     caption, drawn = "Means over seeds, with their 95% intervals.", 0 < len(means) <= 60 * len(METRICS)
     return {
         "name": name,
-        "finding": _finding(means, differences),
+        "finding": _finding(means, differences, oracles),
         "picture": {"nothing": "", "image": svg_address(plot_means(means)), "caption": caption} if drawn else None,
         "means": _cells(wide(means)),
         "differences": _cells(wide(differences, "+")),
@@ -132,7 +131,7 @@ def write_sweep_report(folder: str | Path, out: str | Path | None = None) -> Pat
         method=method,
         missing=_cells(missing.astype(object).fillna("Not finished.")),
         streams=[
-            _stream(name, *(table[table["stream"] == name] for table in tables))
+            _stream(name, sweep.oracles, *(table[table["stream"] == name] for table in tables))
             for name in sweep.table["stream"].unique()
         ],
         command=_command(about),

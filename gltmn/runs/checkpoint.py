@@ -11,23 +11,34 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from ..errors import InputError
 from .folder import replacing
-from ..state import State
+from ..state import State, flatten, raw_bytes, unflatten
 
 # %% ../../nbs/runs/01_checkpoint.ipynb #3a7094a9
 def _checksum(state: State, position: str) -> str:
     checksum = zlib.crc32(position.encode())
     for name in sorted(state):
-        checksum = zlib.crc32(state[name].numpy().data, zlib.crc32(name.encode(), checksum))
+        checksum = zlib.crc32(raw_bytes(state[name]), zlib.crc32(name.encode(), checksum))
     return str(checksum)
 
 
-def save_checkpoint(path: Path, state: State, position: dict[str, Any]) -> None:
-    state, note = {name: tensor.cpu().contiguous() for name, tensor in state.items()}, json.dumps(position)
+def _unshared(state: State) -> State:
+    """`state` on the CPU, with a copy of each tensor that shares its memory, as tied weights do."""
+    tensors, seen = {}, set()
+    for name, tensor in state.items():
+        tensor = tensor.detach().cpu().contiguous()
+        tensors[name] = tensor.clone() if tensor.untyped_storage().data_ptr() in seen else tensor
+        seen.add(tensor.untyped_storage().data_ptr())
+    return tensors
+
+
+def save_checkpoint(path: Path, state: Any, position: dict[str, Any]) -> None:
+    state, note = _unshared(flatten(state)), json.dumps(position)
     with replacing(path) as partial:
         try:
             save_file(state, partial, {"position": note, "crc32": _checksum(state, note)})
@@ -35,8 +46,8 @@ def save_checkpoint(path: Path, state: State, position: dict[str, Any]) -> None:
             raise OSError(str(error)) from error
 
 
-def load_checkpoint(path: Path) -> tuple[State, dict[str, Any]]:
-    """The tensors, on the CPU, and the position."""
+def load_checkpoint(path: Path, device: torch.device | str = "cpu") -> tuple[Any, dict[str, Any]]:
+    """The state and the position. Tensors of a nested state that were on a GPU go to `device`."""
     try:
         with safe_open(path, "pt") as file:
             state, notes = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
@@ -44,7 +55,7 @@ def load_checkpoint(path: Path) -> tuple[State, dict[str, Any]]:
             raise SafetensorError("its checksum does not match")
     except (SafetensorError, OSError) as error:
         raise InputError(
-            f"The checkpoint {path} cannot be read ({error}). Nothing was changed. Restore it from a copy, or move its "
-            "folder away to train this model again."
+            f"The checkpoint {path} cannot be read ({error}). Nothing was changed. Restore it from a copy, or set "
+            f"retrain to {path.parent.name}."
         ) from None
-    return state, json.loads(notes["position"])
+    return unflatten(state, device), json.loads(notes["position"])

@@ -18,24 +18,25 @@ import dask.config
 import torch
 from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
 
-from ..catalogue import pick_device
+from ..catalogue import load_plugins
 from ..config import AUTO, Config
-from ..cost import memory_limit
+from ..cost import memory_limit, pick_device
 from ..data.stream import Stream, make_stream
 from ..errors import GltmnError, InputError
 from ..experiment import Plan
-from ..extend import registered
 from ..modules.gpu.graphs import on_stream
+from ..registry import registered
 from .grid import stream_key
 
 # %% ../../nbs/trials/01_workers.ipynb #07690673
 def _train(config: Config, stream: Stream, threads: int | None, gpus: int, extensions: bytes) -> str | None:
-    registered.update(cloudpickle.loads(extensions))
     if threads:
         torch.set_num_threads(threads)
     if gpus:
         config = replace(config, device=f"cuda:{int(get_worker().name) % gpus}")
     try:
+        load_plugins(config.plugins)  # first, as what is registered may refer to them
+        registered.update(cloudpickle.loads(extensions))
         plan = Plan(config, stream=stream)
         with plan.claim(wait=True), ExitStack() as stack:
             if plan.device.type == "cuda":
@@ -78,7 +79,7 @@ class Pool:
             numbers[future] = number
         for future in as_completed(numbers, loop=self.client.loop):
             if future.cancelled():
-                raise GltmnError("The cluster has gone. The same command goes on from the last checkpoints.")
+                raise GltmnError("The cluster has gone. The same command resumes from the last checkpoints.")
             error = future.exception()
             if isinstance(error, KilledWorker):
                 yield numbers[future], "Every worker that tried it died. Did it run out of memory?"

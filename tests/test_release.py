@@ -1,0 +1,78 @@
+"""A program written against release 1, and the folders that it left, work as they did."""
+
+import json
+import runpy
+import sys
+import tarfile
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, losses, snapshot
+
+from gltmn.cli import _parser
+from gltmn.experiment import Config, run
+from gltmn.runs.folder import Run
+from gltmn.sweep import sweep
+
+STORED = ROOT / "tests/stored"
+# The names of folders with registered code hash its bytecode.
+same_python = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the folders were made with Python 3.11")
+
+
+@pytest.fixture(autouse=True)
+def program(_work_in_a_temporary_folder):
+    with tarfile.open(STORED / "release-1.tar.xz") as archive:
+        archive.extractall("then", filter="data")
+    return runpy.run_path(str(STORED / "release_1.py"))
+
+
+def then(name):
+    return json.loads(Path("then", f"{name}.json").read_text())
+
+
+@same_python
+def test_the_program_gives_the_same_results_in_the_same_folders(program):
+    now, expected = json.loads(json.dumps(program["main"]())), then("results")
+    for name, values in expected.pop("losses").items():
+        assert now["losses"][name] == pytest.approx(values, abs=1e-4), name
+    for name in ("own", "trained"):
+        assert now[name] == pytest.approx(expected.pop(name), abs=1e-4)
+    assert expected.items() <= now.items()
+
+
+@pytest.mark.parametrize(("number", "config"), [(0, "EVERY_MODEL"), pytest.param(1, "EXTENDED", marks=same_python)])
+def test_its_stopped_runs_resume(number, config, program):
+    folder = Path("then/stopped").rename("reports") / then("results")["folders"][number]
+    before = {path.name: losses(path) for path in folder.glob("*/")}
+    result = run(program[config], report=False)
+    assert result.path == folder and not (folder / "previous").exists()
+    for name in result.models:
+        assert len(before[name]) == 7 and losses(folder / name)[:7] == before[name]
+        assert losses(folder / name) == pytest.approx(then("results")["losses"][f"{number}/{name}"], abs=1e-4)
+
+
+def test_its_finished_run_and_sweep_are_not_trained_again(program, capsys):
+    before = snapshot(Path("then/reports").rename("reports"))
+    result = run(program["EVERY_MODEL"], report=False)
+    swept = sweep(Config(**program["SIZES"], models="gltmn,lstm"), "damping=0.1,0.2", seeds=0, report=False)
+    now = snapshot("reports")
+    assert now.keys() == before.keys() and "has changed" not in capsys.readouterr().err
+    assert {path.name for path in now if now[path] != before[path]} == {"sweep.json", "results.csv"}
+    assert swept.table["perplexity"].notna().all() and list(result.models) == then("results")["models"]
+    assert program["look_at"](Run(result.path)) == then("results")["shapes"]
+
+
+def test_every_module_path_imports():
+    import_module("papermill")  # which is what imports the hook
+    needing_triton = ("gltmn.gpu.bank", "gltmn.gpu.lstm", "gltmn.gpu.weights")
+    for name in then("modules"):
+        assert (sys.platform != "linux" and name in needing_triton) or import_module(name)
+    assert import_module("gltmn.runs.progress").say is import_module("gltmn.progress").say
+
+
+def test_every_parameter_has_its_default_and_its_flag():
+    assert then("parameters").items() <= asdict(Config()).items()
+    for name in then("parameters"):
+        assert getattr(_parser().parse_args(["run", f"--{name.replace('_', '-')}", "1"]), name) == "1"
