@@ -52,10 +52,10 @@ def spread(values: pd.Series) -> str:
 
 
 def differences(table: pd.DataFrame) -> pd.DataFrame:
-    """gltmn less each model, seed by seed."""
+    """gltmn minus each model, seed by seed."""
     by_seed = table[table["class"] == "all"].pivot(index="seed", columns="model", values=list(METRICS))
-    less = by_seed.rsub(by_seed.xs("gltmn", axis=1, level="model"), level=0)
-    return less.apply(lambda values: spell(interval(values), "+")).unstack(0).drop(index="gltmn")
+    minus = by_seed.rsub(by_seed.xs("gltmn", axis=1, level="model"), level=0)
+    return minus.apply(lambda values: spell(interval(values), "+")).unstack(0).drop(index="gltmn")
 
 
 def fragments_behind(runs: list[Run]) -> pd.Series:

@@ -37,7 +37,7 @@ def _config(arguments: argparse.Namespace) -> Config:
 def _options(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
 
-
+# %% ../nbs/20_cli.ipynb #cccbffdc
 def _run(arguments: argparse.Namespace) -> None:
     config = _config(arguments)
     from gltmn.experiment import run
@@ -93,7 +93,7 @@ def _benchmark(arguments: argparse.Namespace) -> None:
     else:
         print(benchmark(config, arguments.batches, reference=not arguments.no_reference))
 
-# %% ../nbs/20_cli.ipynb #111f4d0a
+# %% ../nbs/20_cli.ipynb #7ccacf2e
 def _add_cluster(parser: argparse.ArgumentParser, seeds: str) -> None:
     parser.add_argument("--seeds", help=f"seeds to report, like 0,1,2 or 0-4 (default: {seeds})")
     parser.add_argument("--scheduler", help="address of a Dask scheduler (default: a cluster on this machine)")
@@ -147,7 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     benchmark.set_defaults(act=_benchmark)
     return parser
 
-
+# %% ../nbs/20_cli.ipynb #748ef8ce
 def main(argv: Sequence[str] | None = None) -> int:
     """The `gltmn` command. It exits with 2 on bad input, and with 1 if a run fails."""
     if isinstance(sys.stdout, io.TextIOWrapper):

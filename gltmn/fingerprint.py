@@ -135,7 +135,7 @@ class _Walk:
             if not (ours and isinstance(value, dict | list | set)):  # such as the registry
                 self._add((name, value), "context" if (kind, name) in self.assigned else to)
 
-
+# %% ../nbs/10_fingerprint.ipynb #e05953bb
 def _contents(data: Any) -> Any:
     if isinstance(data, torch.Tensor) and data.layout == torch.strided:
         return hashlib.sha256(raw_bytes(data)).digest()

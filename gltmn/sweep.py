@@ -118,7 +118,7 @@ def _review(trials: list[_Trial], retrain: list[str]) -> None:
             with hold(trial.folder):
                 set_aside(trial.folder, one.afresh)
 
-
+# %% ../nbs/17_sweep.ipynb #83b6e6b9
 class _Runner:
     def __init__(
         self, folder: Path, about: dict[str, Any], scheduler: str | None, workers: int | None, retrain: list[str]

@@ -42,7 +42,7 @@ def _next_logits(learner: Any, inputs: Tensor) -> Tensor:
     _advance(learner, inputs)
     return log_p
 
-
+# %% ../nbs/16_trained.ipynb #fb3a2c9e
 class TrainedModel:
     """The model in `folder`, such as `reports/RUN/gltmn`, as its last checkpoint left it."""
 

@@ -14,23 +14,27 @@ website:
       - sweep.ipynb
       - explore.ipynb
       - recall.ipynb
-      - 12_extend.ipynb
-      - section: Settings
-        contents: [00_errors.ipynb, 01_config.ipynb, 02_presets.ipynb]
-      - section: Data
-        contents: data/*
+      - 09_extend.ipynb
       - section: Models
         contents: models/*
-      - section: Kinds of module
-        contents: modules/*
-      - section: Recall
-        contents: recall/*
+      - section: Baselines
+        contents: baselines/*
+      - section: Data
+        contents: data/*
+      - section: Modules
+        contents: modules/**
+      - section: Foundations
+        contents: [00_errors.ipynb, 01_progress.ipynb, 02_state.ipynb, 02_seeding.ipynb]
+      - section: Settings
+        contents: [03_readers.ipynb, 04_choices.ipynb, 05_presets.ipynb, 06_config.ipynb]
+      - section: The registry
+        contents: [07_cost.ipynb, 08_registry.ipynb, 10_fingerprint.ipynb, 11_catalogue.ipynb]
       - section: Experiments
-        contents: [03_metrics.ipynb, 04_training.ipynb, 05_experiment.ipynb, 06_trained.ipynb]
+        contents: [12_metrics.ipynb, 13_causality.ipynb, 14_training.ipynb, 15_experiment.ipynb, 16_trained.ipynb]
       - section: Run folders
         contents: runs/*
       - section: Sweeps
-        contents: [10_sweep.ipynb, 11_reproduce.ipynb]
+        contents: [17_sweep.ipynb, 18_reproduce.ipynb]
       - section: Trials
         contents: trials/*
       - section: Analysis
@@ -41,10 +45,8 @@ website:
         contents: explorer/*
       - section: Speed
         contents: bench/*
-      - section: GPU
-        contents: gpu/*
       - section: Commands
-        contents: [07_notebook.ipynb, 08_cli.ipynb, 09_papermill_hook.ipynb]
+        contents: [19_notebook.ipynb, 20_cli.ipynb, 21_papermill_hook.ipynb, 22_moves.ipynb]
 
 format:
   html:

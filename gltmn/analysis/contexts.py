@@ -34,9 +34,9 @@ def delays(model: ModelRun) -> pd.Series:
     """The delay in tokens at the start of each fragment of the second half."""
     stands_for, found = context_table(model).idxmax(axis=1).to_numpy(), {}
     for fragment, batches in second_half(model.log).groupby("sequence"):
-        heard = np.concatenate(model.contexts["heard"][batches.index].tolist())
+        likeliest = np.concatenate(model.contexts["heard"][batches.index].tolist())
         found[fragment] = model.config["rows"] * np.argmax(
-            [*(stands_for[heard] == batches["domain_name"].iloc[0]), True]
+            [*(stands_for[likeliest] == batches["domain_name"].iloc[0]), True]
         )
     return pd.Series(found, name="delay").rename_axis("fragment")
 

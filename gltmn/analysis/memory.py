@@ -125,12 +125,12 @@ def memory_figure() -> go.Figure:
         )
     return figure
 
-
+# %% ../../nbs/analysis/memory.ipynb #0d44bc67
 def discs(
     stm: Sequence[int], ltm: Sequence[int], weights: np.ndarray, places: int, heaviest: float, parents: dict[int, int]
 ) -> dict[str, Any]:
     """Where and how large each module is drawn, by id. One not made yet has weight NaN, and hides in its parent."""
-    spots = {m: (round((n + 0.5) / places, 4), y) for y, shelf in ((1, stm), (0, ltm)) for n, m in enumerate(shelf)}
+    spots = {m: (round((n + 0.5) / places, 4), y) for y, memory in ((1, stm), (0, ltm)) for n, m in enumerate(memory)}
     born = [module in spots for module in range(len(weights))]
     for module in range(len(weights)):
         spots[module] = spots.get(module) or spots[parents[module]]

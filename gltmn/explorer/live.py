@@ -30,7 +30,7 @@ from ..runs.recorder import Step
 def _memory(step: Step) -> MemoryState | None:
     return mixture.memory_state() if (mixture := mixture_of(step.learner)) else None
 
-
+# %% ../../nbs/explorer/01_live.ipynb #8d9a05cc
 class Live(widgets.VBox):  # type: ignore[misc]
     """Controls for a run under `folder`. `finished` is called when one ends."""
 

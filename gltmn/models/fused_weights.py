@@ -52,7 +52,7 @@ def _expect(
         top, total, sums = higher, total * shrink + tl.sum(p), sums * shrink + tl.sum(z * p[None, :], 1)
     tl.store(expected + token * WIDE + module, sums / total)
 
-
+# %% ../../nbs/models/16_fused_weights.ipynb #91c412ff
 @triton.jit(do_not_specialize=["modules", "step"])
 def _move(
     expected: tl.tensor,
@@ -85,7 +85,7 @@ def _move(
     tl.store(means + module, mean, present)
     tl.store(squares + module, square, present)
 
-
+# %% ../../nbs/models/16_fused_weights.ipynb #936dd4bf
 class FusedAdamWeights(AdamWeights):
     """`AdamWeights`, in two kernels a step."""
 

@@ -62,6 +62,15 @@ def fifo_policy(shelves: Shelves) -> tuple[int, int]:
 
 POLICIES: dict[str, Policy] = {"paper": paper_policy, "random": random_policy, "fifo": fifo_policy}
 
+# %% ../../nbs/models/04_memory.ipynb #bb72b71c
+def _checked(choice: object, stm: list[int], ltm: list[int]) -> tuple[int, int]:
+    if isinstance(choice, tuple | list) and len(choice) == 2 and choice[0] in stm and choice[1] in (ltm or choice[:1]):
+        return int(choice[0]), int(choice[1])
+    raise InputError(
+        f"The policy chose {choice!r:.40}. It must return one id of STM {stm}, and one of LTM {ltm}, "
+        "or the same id again while LTM is empty."
+    )
+
 # %% ../../nbs/models/04_memory.ipynb #a1b0e50d
 class Memory:
     """Moves the modules that `policy` chooses between STM and LTM, every `period` tokens."""
@@ -79,17 +88,7 @@ class Memory:
         choice = self.policy(
             Shelves(self.stm[:], self.ltm[:], history, self.arrived[:], np.random.default_rng([self.seed, cycle]))
         )
-        if (
-            not isinstance(choice, tuple | list)
-            or len(choice) != 2
-            or choice[0] not in self.stm
-            or choice[1] not in (self.ltm or choice[:1])
-        ):
-            raise InputError(
-                f"The policy chose {choice!r:.40}. It must return one id of STM {self.stm}, and one of LTM {self.ltm}, "
-                "or the same id again while LTM is empty."
-            )
-        return int(choice[0]), int(choice[1])
+        return _checked(choice, self.stm, self.ltm)
 
     def observe(self, weights: Tensor, tokens: int) -> Cycle | None:
         """Note the `weights`, by id, after a batch of `tokens`. Return the cycle that this brings on, if any."""

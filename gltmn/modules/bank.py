@@ -37,14 +37,14 @@ class Slots:
             self.slots[name] = state[name].to(tensor.device, copy=True)
 
 # %% ../../nbs/modules/03_bank.ipynb #3ae18cd3
-_BYTES_NEAR_A_CORE = 1_300_000
+_CACHE_BYTES = 1_300_000
 
 
 def group_size(spec: ModuleSpec, modules: int, device: torch.device) -> int:
     """How many modules share a batched product."""
     if device.type != "cpu":
         return modules
-    return min(modules, torch.get_num_threads() * max(1, _BYTES_NEAR_A_CORE // (16 * spec.hidden**2)))
+    return min(modules, torch.get_num_threads() * max(1, _CACHE_BYTES // (16 * spec.hidden**2)))
 
 # %% ../../nbs/modules/03_bank.ipynb #3c334c89
 def _fill_mask(mask: Tensor, rate: float, position: list[int]) -> None:
@@ -53,9 +53,7 @@ def _fill_mask(mask: Tensor, rate: float, position: list[int]) -> None:
     mask.copy_(torch.from_numpy(bits).view_as(mask)).ge_(round(rate * 2**16) - 2**15).mul_(1 / (1 - rate))
 
 # %% ../../nbs/modules/03_bank.ipynb #64a21f5a
-class Bank(Slots, Modules):
-    """`modules` LSTM language models, of which the first `trainable` learn."""
-
+class _Storage(Slots, Modules):
     def __init__(self, spec: ModuleSpec, modules: int, rows: int, seed: int, device: torch.device) -> None:
         super().__init__(spec, modules, rows, device)
         self.seed = seed
@@ -96,6 +94,18 @@ class Bank(Slots, Modules):
     def _layer_maker(self, modules: int, steps: int, rows: int) -> Callable[[], Layer]:
         return partial(Layer, Scratch(modules, steps, rows, self.spec.hidden, self.device))
 
+    def restart(self) -> None:
+        self.slots["state"].zero_()
+
+    def state_dict(self) -> State:
+        return self.slots | {"batches": self.batches}
+
+    def load_state_dict(self, state: State) -> None:
+        self.load_slots(state)
+        self.batches.copy_(state["batches"])
+
+# %% ../../nbs/modules/03_bank.ipynb #d0b3c839
+class _ForwardBank(_Storage):
     def _fill_masks(self, iteration: int) -> None:
         for depth, mask in enumerate(self._masks):
             _fill_mask(mask, self.spec.dropout, [self.seed, int(self.batches), iteration, depth])
@@ -126,6 +136,22 @@ class Bank(Slots, Modules):
     def hidden(self) -> Tensor:
         """The top layer's output for the last batch, before dropout: [modules, steps, rows, hidden]."""
         return torch.cat([layers[-1].h_by_module[:, 1:] for _, layers in self._groups])
+
+    def advance(self) -> None:
+        """Carry the recurrent state past the last batch."""
+        for group, layers in self._groups:
+            for n, layer in enumerate(layers):
+                self.slots["state"][group, n] = layer.last_state()
+        self.batches += 1
+        if self.batches.is_cpu and int(self.batches) % 100 == 0:
+            # The momentum of an absent token decays into subnormal floats, on which a CPU is many times slower.
+            for name in ("embedding.mean", "decoder.mean"):
+                for mean in self.slots[name][: self.trainable]:
+                    mean.masked_fill_(mean.abs() < 1e-25, 0)
+
+# %% ../../nbs/modules/03_bank.ipynb #3ad5de04
+class Bank(_ForwardBank):
+    """`modules` LSTM language models, of which the first `trainable` learn."""
 
     def learn(self, error: Tensor, weights: Tensor) -> None:
         """One step for each trainable module. `error` is [tokens, vocabulary], `weights` [modules, 1 or tokens]."""
@@ -160,25 +186,3 @@ class Bank(Slots, Modules):
             )
             gradient = [gradients[name][n] for name in self.names]
             adam_step(own, gradient, means, squares, self.slots["count"][slot], self.spec.lr, divisors[n])
-
-    def advance(self) -> None:
-        """Carry the recurrent state past the last batch."""
-        for group, layers in self._groups:
-            for n, layer in enumerate(layers):
-                self.slots["state"][group, n] = layer.last_state()
-        self.batches += 1
-        if self.batches.is_cpu and int(self.batches) % 100 == 0:
-            # The momentum of an absent token decays into subnormal floats, on which a CPU is many times slower.
-            for name in ("embedding.mean", "decoder.mean"):
-                for mean in self.slots[name][: self.trainable]:
-                    mean.masked_fill_(mean.abs() < 1e-25, 0)
-
-    def restart(self) -> None:
-        self.slots["state"].zero_()
-
-    def state_dict(self) -> State:
-        return self.slots | {"batches": self.batches}
-
-    def load_state_dict(self, state: State) -> None:
-        self.load_slots(state)
-        self.batches.copy_(state["batches"])

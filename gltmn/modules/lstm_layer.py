@@ -9,6 +9,18 @@ __all__ = ['Scratch', 'Layer']
 import torch
 from torch import Tensor
 
+# %% ../../nbs/modules/02_lstm_layer.ipynb #57adb449
+class Scratch:
+    """Buffers that a layer needs only while it runs. Layers of one shape share them, so they stay in the cache."""
+
+    def __init__(self, modules: int, steps: int, rows: int, hidden: int, device: torch.device) -> None:
+        self.by_module = torch.empty(modules, steps * rows, 4 * hidden, device=device)
+        self.by_step = self.by_module.view(modules, steps, rows, -1).transpose(0, 1)
+        self.dgates = torch.empty(steps, modules, rows, 4 * hidden, device=device)
+        self.dh, self.dh_dc = torch.empty(2, steps, modules, rows, hidden, device=device)
+        split = self.dgates.view(steps, modules, rows, 4, hidden)
+        self.steps = list(zip(self.dgates, split[..., :3, :], split[..., 3, :], self.dh, self.dh_dc, strict=True))
+
 # %% ../../nbs/modules/02_lstm_layer.ipynb #a73c7734
 _WIDE, _SLAB = 1000, 20  # units of a layer, and rows of U
 
@@ -21,25 +33,9 @@ def _add_by_slabs(total: Tensor, x: Tensor, matrix: Tensor) -> None:
 def _add_transposed(total: Tensor, x: Tensor, matrix: Tensor) -> None:
     total.add_(torch.bmm(matrix.mT, x.mT).mT)
 
-# %% ../../nbs/modules/02_lstm_layer.ipynb #0b609770
-_sigmoid_backward = torch.ops.aten.sigmoid_backward.grad_input  # (a, s) -> a s (1 - s)
-_tanh_backward = torch.ops.aten.tanh_backward.grad_input  # (a, t) -> a (1 - t²)
-
-
-class Scratch:
-    """Buffers that a layer needs only while it runs. Layers of one shape share them, so they stay in the cache."""
-
-    def __init__(self, modules: int, steps: int, rows: int, hidden: int, device: torch.device) -> None:
-        self.by_module = torch.empty(modules, steps * rows, 4 * hidden, device=device)
-        self.by_step = self.by_module.view(modules, steps, rows, -1).transpose(0, 1)
-        self.dgates = torch.empty(steps, modules, rows, 4 * hidden, device=device)
-        self.dh, self.dh_dc = torch.empty(2, steps, modules, rows, hidden, device=device)
-        split = self.dgates.view(steps, modules, rows, 4, hidden)
-        self.steps = list(zip(self.dgates, split[..., :3, :], split[..., 3, :], self.dh, self.dh_dc, strict=True))
-
-
-class Layer:
-    """One LSTM layer of several modules. It keeps the activations of its last batch for `backward`."""
+# %% ../../nbs/modules/02_lstm_layer.ipynb #cf8b850e
+class _ForwardLayer:
+    """The forward pass. It keeps the activations of its last batch."""
 
     def __init__(self, scratch: Scratch) -> None:
         self.scratch = scratch
@@ -81,17 +77,30 @@ class Layer:
     def last_state(self) -> Tensor:
         return torch.stack((self.h[-1], self.c[-1]), 1)
 
+# %% ../../nbs/modules/02_lstm_layer.ipynb #50183288
+_sigmoid_backward = torch.ops.aten.sigmoid_backward.grad_input  # (a, s) -> a s (1 - s)
+_tanh_backward = torch.ops.aten.tanh_backward.grad_input  # (a, t) -> a (1 - t²)
+
+
+def _fill_partials(layer: _ForwardLayer) -> None:
+    """Put the first four in the scratch's `dgates`, and the last in its `dh_dc`."""
+    s = layer.scratch
+    i, f, _, o = layer.gates.chunk(4, -1)
+    di, df, dg, do = s.dgates.chunk(4, -1)
+    _sigmoid_backward(layer.g, i, grad_input=di)
+    _sigmoid_backward(layer.c[:-1], f, grad_input=df)
+    _tanh_backward(i, layer.g, grad_input=dg)
+    _sigmoid_backward(layer.tanh_c, o, grad_input=do)
+    _tanh_backward(o, layer.tanh_c, grad_input=s.dh_dc)
+
+# %% ../../nbs/modules/02_lstm_layer.ipynb #d90f4fb3
+class Layer(_ForwardLayer):
+    """One LSTM layer of several modules."""
+
     def backward(self, dy: Tensor, w: Tensor, u: Tensor, dw: Tensor, du: Tensor, dbias: Tensor) -> Tensor:
         """Fill `dw`, `du` and `dbias` from the outputs' gradient `dy`, and return the inputs' gradient."""
-        s = self.scratch
-        i, f, _, o = self.gates.chunk(4, -1)
-        di, df, dg, do = s.dgates.chunk(4, -1)
-        _sigmoid_backward(self.g, i, grad_input=di)
-        _sigmoid_backward(self.c[:-1], f, grad_input=df)
-        _tanh_backward(i, self.g, grad_input=dg)
-        _sigmoid_backward(self.tanh_c, o, grad_input=do)
-        _tanh_backward(o, self.tanh_c, grad_input=s.dh_dc)
-
+        s, f = self.scratch, self.gates.chunk(4, -1)[1]
+        _fill_partials(self)
         s.dh.copy_(dy.unflatten(1, (len(self.steps), -1)).transpose(0, 1))
         dc = torch.zeros_like(s.dh[0])
         dc_thrice, u_transposed, later = dc.unsqueeze(2), u.mT, None

@@ -38,7 +38,7 @@ def _change(new: float, old: float) -> str:
     percent = round(100 * (new / old - 1))
     return f"{abs(percent)}% {'lower' if percent < 0 else 'higher'}" if percent else "within 1%"
 
-
+# %% ../../nbs/report/01_content.ipynb #ac49b337
 def _comparisons(models: dict[str, ModelRun]) -> list[tuple[str, str]]:
     """Pairs of a model and its baseline. Users' own models and variants come first."""
     pairs = []

@@ -71,7 +71,7 @@ def _panel(draw: Callable[[Any], Any], subject: object, more: str = "") -> _Pane
         ),
     )
 
-
+# %% ../../nbs/report/03_page.ipynb #3fb56963
 def _weight_panels(model: ModelRun) -> list[_Panel]:
     score = ""
     with suppress(NothingToShow):
@@ -135,7 +135,7 @@ def labelled_models(runs: Sequence[Run]) -> dict[str, ModelRun]:
         for name, model in run.models.items()
     }
 
-
+# %% ../../nbs/report/03_page.ipynb #489646b2
 def _page(runs: list[Run]) -> str:
     models, parts = labelled_models(runs), list[dict[str, Any]]()
     for run in runs:

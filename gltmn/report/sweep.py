@@ -42,7 +42,7 @@ _BODY = """
   {{ frame(stream.differences, "Paired differences on the same streams: model minus other. "
                                "* marks an interval that leaves out zero.") }}
   {% if stream.search.rows %}<details><summary>The search, on the development streams</summary>
-    {{ frame(stream.search, "These figures chose the settings, so the best of them are optimistic.") }}</details>{% endif %}
+    {{ frame(stream.search, "These figures chose the settings, so the best are optimistic.") }}</details>{% endif %}
 {% endfor %}
 <h2>How to reproduce it</h2>
 <pre>{{ command }}</pre>
@@ -100,7 +100,7 @@ def _stream(
         "search": _cells(wide(search)),
     }
 
-
+# %% ../../nbs/report/04_sweep.ipynb #94369111
 def _command(about: dict[str, Any]) -> str:
     grid = "; ".join(
         shlex.join(f"{name}={','.join(values)}" for name, values in grid.items()) for grid in about["grids"]

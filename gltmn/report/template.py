@@ -41,6 +41,7 @@ pre { background: #f6f6f6; padding: .8rem 1rem; white-space: pre-wrap; font-size
 summary { cursor: pointer; margin: .6rem 0; }
 """
 
+# %% ../../nbs/report/02_template.ipynb #15f4b4f9
 _MACROS = """
 {% macro table(t, caption) %}
 <div class="wide"><table>
@@ -79,6 +80,7 @@ addEventListener("unhandledrejection", event => event.reason === undefined && ev
 <h1>{{ title }}</h1>
 """
 
+# %% ../../nbs/report/02_template.ipynb #2702475e
 _RUNS = """
 <p class="lead">{{ findings | join(" ") }}</p>
 <p class="note">{% if not comparison %}{{ runs[0].setting }} {% endif %}{{ notes | join(" ") }}</p>
@@ -115,7 +117,7 @@ _RUNS = """
 {% endfor %}
 """
 
-
+# %% ../../nbs/report/02_template.ipynb #a54a8d43
 def render(body: str = _RUNS, **values: object) -> str:
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(
         f"{_MACROS}{_HEAD}{body}</body></html>"

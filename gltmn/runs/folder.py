@@ -147,7 +147,7 @@ def model_runs(folder: Path) -> list[ModelRun]:
     started = [ModelRun(path) for path in folder.glob("*") if _is_model_folder(path)]
     return sorted(started, key=lambda one: (one.model["order"], one.name != one.model["name"], one.name))
 
-
+# %% ../../nbs/runs/00_folder.ipynb #5a14c4e2
 class Run:
     """A run folder. `run["gltmn"]` is one of its finished `models`."""
 

@@ -167,7 +167,7 @@ def _candidate(config: Config, combined: Config, varied: dict[str, Any]) -> Cand
     )
     return Candidate(plain, resolve(plain), read, [combined])
 
-
+# %% ../../nbs/trials/00_grid.ipynb #e6897f93
 def candidates(config: Config, grids: list[dict[str, list[Any]]], seeds: int = 1) -> list[Candidate]:
     """Every combination that has results of its own. Each has been checked as a run's configuration is."""
     sizes = (math.prod(map(len, ({"models": config.choices} | grid).values())) for grid in grids)

@@ -86,7 +86,7 @@ class Pool:
             else:
                 yield numbers[future], f"{type(error).__name__}: {error}" if error else future.result()
 
-
+# %% ../../nbs/trials/01_workers.ipynb #cb786f5c
 @contextmanager
 def existing_pool(address: str) -> Iterator[Pool]:
     try:
