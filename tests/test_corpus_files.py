@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import BIN, TINY, flags, losses, made_up_text
 
-from gltmn.data.stream import make_stream
+from gltmn.data.stream import Stream, has_legacy_stream, make_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 
@@ -95,3 +95,70 @@ def test_a_chinese_corpus_survives_the_paper_preset():
     for level in ("char", "word"):
         stream = make_stream(Config(**TINY, corpus=texts, level=level, preset="paper"))
         assert len(stream) == 18 and len(stream.vocabulary) > 200
+
+
+def stream_of(corpus, **parameters):
+    return make_stream(Config(**TINY | parameters, corpus=corpus))
+
+
+def test_every_skipped_file_is_named_and_none_becomes_a_class(corpus):
+    clean = stream_of(corpus).digest()
+    strays = ["de.md", "es.csv", "LICENSE.txt", "README.txt", "readme_fr.txt", "images/a.png", "vocab/vocab.txt"]
+    for name in strays:
+        (corpus / name).parent.mkdir(exist_ok=True)
+        (corpus / name).write_text("about the corpus\n" * 20)
+    (corpus / "it").symlink_to("unmounted")
+    (corpus / "loop").symlink_to(".")
+    stream = stream_of(corpus)
+    assert stream.digest() == clean and stream.notes[0] == "Classes: one, two."
+    named = {name for note in stream.notes[1:] for name in note.partition("): ")[2].removesuffix(".").split(", ")}
+    assert named == {*strays[:-1], "vocab", "it", "loop"}
+
+
+@pytest.mark.parametrize("name", ["{}.log", "{}.MD", "{}/a.log", "{}/deep/a.md"])
+def test_logs_and_markdown_are_read_where_there_is_no_txt(name, texts):
+    for label, text in (texts | {"README": "about"}).items():
+        path = Path("folder", name.format(label) if label in texts else "README.md")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    assert stream_of("folder").digest() == stream_of(texts).digest()
+
+
+def test_parts_are_read_in_natural_order_and_the_old_order_can_be_had(corpus, texts):
+    config = Config(**TINY, corpus=corpus)
+    assert not has_legacy_stream(config)
+    (corpus / "one.txt").unlink()
+    (corpus / "one").mkdir()
+    first, second = halves(texts["one"])
+    for name, text in (("part-2.txt", first), ("part-10.txt", second)):
+        (corpus / "one" / name).write_text(text, encoding="utf-8")
+    assert make_stream(config).digest() == stream_of(texts).digest() and has_legacy_stream(config)
+    assert make_stream(config, legacy=True).digest() == stream_of(texts | {"one": second + first}).digest()
+
+
+@pytest.mark.parametrize(
+    ("lines", "split", "message"),
+    [(90, "dev", "has 90 lines.*split=all"), (110, "dev", "in split=dev"), (2, "all", "move it out of the folder")],
+)
+def test_a_short_class_is_refused_with_the_cause(lines, split, message, corpus):
+    (corpus / "three.txt").write_text("some words\n" * lines)
+    with pytest.raises(InputError, match=message):
+        stream_of(corpus, split=split)
+
+
+def test_an_unreadable_folder_is_refused_by_name(corpus, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    monkeypatch.setattr(Path, "iterdir", refuse)  # file modes do not stop root
+    with pytest.raises(InputError, match="corpus cannot be read: Permission denied"):
+        stream_of(corpus)
+
+
+def test_a_stream_of_your_own_is_known_by_its_order_and_lengths(texts):
+    corpus = stream_of(texts).corpus
+    shapes = [([0, 1], [2, 3]), ([1, 0], [2, 3]), ([0, 1], [3, 2])]
+    assert len({Stream(corpus, *shape).digest() for shape in shapes} | {corpus.digest()}) == 4
+    assert stream_of(texts).digest() == corpus.digest()
+    with pytest.raises(InputError, match="Too little text"):
+        Stream(corpus, [0, 1], [2, 300])
