@@ -12,6 +12,7 @@ from typing import Any
 BUILT_IN = {
     "words": ("char", "all"),
     "speeches": ("word", "all"),
+    "addresses": ("byte", "all"),
     "news": ("char", "test"),
     "domains": ("word", "test"),
 }

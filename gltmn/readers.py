@@ -4,13 +4,16 @@
 
 # %% auto #0
 __all__ = ['Reader', 'whole', 'real', 'number', 'limit', 'flag', 'one_of', 'split_list', 'names', 'distinct_names',
-           'optional_names', 'device_name', 'path']
+           'optional_names', 'device_name', 'path', 'optional_text', 'column_name', 'encoding_name', 'split_schedule',
+           'schedule_text']
 
 # %% ../nbs/03_readers.ipynb #363cc2d0
+import codecs
 import math
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -112,3 +115,36 @@ def path(value: object) -> str:
     if not isinstance(value, str | int | os.PathLike) or value == "":  # papermill reads a folder called 2024 as an int
         raise ValueError("a path")
     return str(value)
+
+# %% ../nbs/03_readers.ipynb #201d034b
+def optional_text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def column_name(value: object) -> str:
+    if not optional_text(value).strip():
+        raise ValueError("the name of a column")
+    return str(value)
+
+
+def encoding_name(value: object) -> str:
+    try:
+        "".encode(str(value))
+        return codecs.lookup(str(value)).name
+    except (LookupError, UnicodeError):
+        raise ValueError("the name of a text encoding, such as utf-8, utf-16 or cp1252") from None
+
+
+def split_schedule(value: object) -> list[tuple[str, int]]:
+    """The classes and lengths of "en:20k,fr:5k", or of a list of such items or of pairs."""
+    if isinstance(value, list | tuple):
+        value = [":".join(map(str, item)) if isinstance(item, list | tuple) else item for item in value]
+    items = [item.rpartition(":") for item in split_list("" if value is None else value)]
+    with suppress(ValueError):
+        if all(name.strip() for name, _, _ in items):
+            return [(name.strip(), whole()(length)) for name, _, length in items]
+    raise ValueError("classes with their lengths in tokens, like en:20k,fr:5k")
+
+
+def schedule_text(value: object) -> str:
+    return ",".join(f"{name}:{length}" for name, length in split_schedule(value))

@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import BIN, TINY, flags, losses, made_up_text
 
 from gltmn.data.stream import Stream, has_legacy_stream, make_stream
@@ -162,3 +163,35 @@ def test_a_stream_of_your_own_is_known_by_its_order_and_lengths(texts):
     assert stream_of(texts).digest() == corpus.digest()
     with pytest.raises(InputError, match="Too little text"):
         Stream(corpus, [0, 1], [2, 300])
+
+
+def test_a_folder_is_read_as_bytes_in_its_encoding(corpus, texts):
+    for name, text in texts.items():
+        (corpus / f"{name}.txt").write_text(text, encoding="utf-16")
+    stream = stream_of(corpus, level="byte", encoding="utf-16")
+    assert len(stream.vocabulary) == 256 and texts["one"].encode().startswith(
+        bytes(stream.corpus.texts["one"].tolist())
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 10])
+@pytest.mark.parametrize("blur", [0, 300])
+def test_a_schedule_switches_at_any_token_and_scores_none_twice(rows, blur):
+    numbers = {name: " ".join(f"{name}{n}" for n in range(2000)) for name in "abc"}
+    parameters = {"level": "word", "schedule": "b:1003,a:497,b:510", "rows": rows, "blur": blur}
+    stream = stream_of(numbers, **parameters)
+    words = [stream.vocabulary.tokens[n] for n in torch.cat([batch.targets for batch in stream]).flatten().tolist()]
+    classes, sharp = "".join(word[0] for word in words), "b" * 1003 + "a" * 497 + "b" * 510
+    assert stream.classes == ["a", "b"] and len(set(words)) == stream.tokens == 2010
+    assert sorted(classes) == sorted(sharp) and (classes == sharp) == (blur == 0)
+    assert all(min(abs(n - 1003), abs(n - 1500)) <= blur / 2 for n in range(2010) if classes[n] != sharp[n])
+    again, other = (stream_of(numbers, **parameters, seed=seed).digest() for seed in (0, 1))
+    assert again == stream.digest() and (other == again) == (blur == 0)
+
+
+def test_blur_needs_no_schedule_and_a_bad_schedule_is_refused(texts):
+    sharp, blurred = stream_of(texts), stream_of(texts, blur=100)
+    assert blurred.digest() != sharp.digest() and list(blurred.labels) == list(sharp.labels)
+    for schedule, message in [("one:1k,tow:1k", "Did you mean 'two'"), ("one:1M", "Shorten"), ("one", "like en:20k")]:
+        with pytest.raises(InputError, match=message):
+            stream_of(texts, schedule=schedule)

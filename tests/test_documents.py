@@ -14,8 +14,10 @@ import pandas as pd
 import pytest
 import torch
 
+from gltmn.config import Config
 from gltmn.data.documents import DocumentStream
 from gltmn.data.records import DocumentSettings
+from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
 
 TABLE = pd.DataFrame(
@@ -213,3 +215,18 @@ def test_a_pickled_stream_works_in_another_process_without_its_file():
     program = "import pickle, sys; s = pickle.load(sys.stdin.buffer); print(s.digest(), s[-1].label)"
     done = subprocess.run([sys.executable, "-c", program], input=pickle.dumps(stream), capture_output=True, check=True)
     assert done.stdout.decode().split() == [stream.digest(), str(stream[-1].label)]
+
+
+def test_a_config_makes_a_stream_of_documents_from_a_file_a_frame_or_a_list():
+    for corpus in (saved("a.csv", CSV), Path(saved("a.jsonl", JSONL)), TABLE, TABLE.to_dict("records")):
+        stream = make_stream(Config(corpus=corpus, time_field="date", label_field="source", steps=50))
+        assert stream.ordered and stream.digest() == dated(TABLE).digest() and stream[0].targets.shape == (500, 1)
+    assert make_stream(Config(corpus=TABLE["text"], max_tokens="1k")).tokens == 1000
+    with pytest.raises(InputError, match="absent.jsonl cannot be read: No such file"):
+        make_stream(Config(corpus="absent.jsonl"))
+
+
+def test_the_addresses_are_dated_and_about_a_million_bytes():
+    stream = make_stream(Config(corpus="addresses", label_field="party"))
+    times = [document.time for document in stream.documents()]
+    assert times == sorted(times) and times[0] == "1790-01-08" and 0.9e6 < stream.tokens < 1.1e6

@@ -57,7 +57,7 @@ def test_the_command_and_python_do_the_same_job(corpus, capsys):
         ({"corpus": "empty"}, "has no text"),
         ({"corpus": "alone"}, "only one class"),
         ({"corpus": "blank"}, "'b' is empty"),
-        ({"corpus": "corpus/one.txt"}, "is a file"),
+        ({"corpus": "corpus/one.txt", "level": "char"}, "read as bytes"),
         ({"corpus": "words", "languages": "en,zz"}, "Unknown language 'zz'"),
         ({"lam": "100k"}, "Too little text"),
         ({"device": "cuda:99"}, "CUDA GPUs"),

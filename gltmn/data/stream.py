@@ -10,16 +10,20 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import fields, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..config import Config
+from ..config import Config, StreamSettings
 from .batches import BaseStream, Batch  # noqa: F401
-from .corpus import ClassSettings, Corpus, corpus_folder, open_classes, read_corpus
+from .builtin import addresses
+from .corpus import Corpus, corpus_folder, open_classes, read_corpus
+from .documents import DocumentStream
 from .folders import ClassFolder, legacy_class_files
+from .records import DocumentSettings
 from .schedule import ScheduledStream
 from ..errors import InputError
 
@@ -89,7 +93,7 @@ class _SeededStream(Stream):
         return self.corpus.digest()
 
 # %% ../../nbs/data/10_stream.ipynb #8d9b17ae
-def _shorter_stream(settings: ClassSettings, has: int, classes: int) -> str:
+def _shorter_stream(settings: StreamSettings, has: int, classes: int) -> str:
     """Advice on parameters under which `has` tokens of a class are enough."""
     if settings.schedule:
         return "Shorten its part of the schedule."
@@ -105,7 +109,7 @@ def _shorter_stream(settings: ClassSettings, has: int, classes: int) -> str:
     return f"Use {', or '.join(fixes)}." if fixes else "That is under one batch; add text."
 
 
-def _check_enough(settings: ClassSettings, corpus: Corpus, needs: dict[str, int]) -> None:
+def _check_enough(settings: StreamSettings, corpus: Corpus, needs: dict[str, int]) -> None:
     sizes = {name: len(text) for name, text in corpus.texts.items()}
     if not (short := [name for name in sizes if sizes[name] < needs[name]]):
         return
@@ -128,7 +132,7 @@ def _check_enough(settings: ClassSettings, corpus: Corpus, needs: dict[str, int]
 _MOST_TOKENS, _MOST_FRAGMENTS = 10**9, 10**6
 
 
-def _draw_fragments(settings: ClassSettings, classes: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _draw_fragments(settings: StreamSettings, classes: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The class of each fragment, and its length in batches."""
     if settings.fragments < classes:
         raise InputError(f"fragments is {settings.fragments}, but each of the {classes} classes needs at least one.")
@@ -140,8 +144,8 @@ def _draw_fragments(settings: ClassSettings, classes: int) -> tuple[NDArray[np.i
     return order, lengths
 
 
-def _class_stream(settings: ClassSettings, legacy: bool) -> BaseStream:
-    schedule, steps, rows = list(settings.schedule), settings.steps, settings.rows
+def _class_stream(settings: StreamSettings, legacy: bool) -> BaseStream:
+    schedule, steps, rows = settings.scheduled, settings.steps, settings.rows
     fragments = len(schedule) or settings.fragments
     tokens = sum(length for _, length in schedule) or settings.lam * fragments
     if tokens > _MOST_TOKENS or fragments > _MOST_FRAGMENTS:
@@ -169,14 +173,31 @@ def _class_stream(settings: ClassSettings, legacy: bool) -> BaseStream:
     return stream
 
 # %% ../../nbs/data/10_stream.ipynb #f9c88148
+def _document_stream(settings: StreamSettings) -> DocumentStream:
+    if settings.level != "byte":
+        raise InputError(
+            f"level is {settings.level!r}, but documents are read as bytes: any other vocabulary would depend on later "
+            "text. Leave level out, or give a folder of classes."
+        )
+    reading = DocumentSettings(**{field.name: getattr(settings, field.name) for field in fields(DocumentSettings)})
+    if not (isinstance(settings.corpus, str) and settings.corpus == "addresses"):
+        return DocumentStream(settings.corpus, reading, settings.batch_tokens)
+    stream = DocumentStream(
+        addresses(), replace(reading, time_field=reading.time_field or "date"), settings.batch_tokens
+    )
+    stream.source = "addresses"
+    return stream
+
+
 def make_stream(config: Config, legacy: bool = False) -> BaseStream:
     """The stream that `config` describes. With `legacy`, a folder's files are those that version 0.1 read."""
-    return _class_stream(ClassSettings(**vars(config.stream_settings())), legacy)
+    settings = config.stream_settings()
+    return _document_stream(settings) if settings.ordered else _class_stream(settings, legacy)
 
 
 def has_legacy_stream(config: Config) -> bool:
     """Whether version 0.1 read other files of the corpus, or read them in another order. No text is read."""
-    root = corpus_folder(ClassSettings(**vars(config.stream_settings())))
+    root = corpus_folder(config.stream_settings())
     if not root:
         return False
     files, legacy = ClassFolder(root).classes, legacy_class_files(root)
