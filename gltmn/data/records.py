@@ -71,10 +71,11 @@ def _json_items(file: IO[str], path: Path) -> Iterator[Any]:
         except ijson.JSONError as error:
             raise InputError(f"{path} is not a valid JSON array: {' '.join(str(error).split()):.160}") from None
         return
+    decode = json.JSONDecoder(strict=False).decode  # not strict: a raw tab in a text is harmless
     for number, line in enumerate(chain([start + file.readline()], file), 1 + start.count("\n")):
         try:
             if line.strip():
-                yield json.loads(line, strict=False)
+                yield decode(line)
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{path}, line {number}, is not JSON: {error.msg} (column {error.colno}). "
