@@ -11,7 +11,7 @@ import runpy
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +20,7 @@ from typing import Any
 from .choices import Choice, read_choice
 from .config import AUTO, PARAMETERS, RUN_PARAMETERS, Config, Settings, StreamSettings, read_parameter
 from .cost import Cost, pick_device
+from .data.batches import BaseStream
 from .errors import InputError, unknown
 from .fingerprint import Fingerprint, fingerprint
 from .models.learner import Learner
@@ -103,8 +104,10 @@ class Model:
                 raise InputError(f"The model {self.entry.name} made a {type(learner).__name__}, which has no {method}.")
         return learner
 
-    def cost(self, vocabulary: int, classes: int) -> Cost | None:
-        return self._call(self.entry.cost, vocabulary, classes) if self.entry.cost else None
+    def cost(self, stream: BaseStream) -> Cost | None:
+        """The estimate for `stream`. A learner is never built from the real length, which later documents change."""
+        sized = replace(self, facts=self.facts | {"tokens": stream.tokens})
+        return sized._call(self.entry.cost, len(stream.vocabulary), len(stream.classes)) if self.entry.cost else None
 
     def warning(self, vocabulary: int, classes: int) -> str | None:
         return self._call(self.entry.check, vocabulary, classes) if self.entry.check else None
@@ -192,12 +195,13 @@ def resolve(config: Config, model: str | None = None) -> Model:
             tuned |= entry.presets.get(key, {})
 
     options, parameters = _brackets(choice, own)
-    given = {name: value for name, value in (config.changes() | parameters).items() if value != AUTO}
+    given = {name: value for name, value in (config.changes() | parameters).items() if value is not AUTO}
     automatic = Config(preset=preset, level=level).values()
     values |= {name: automatic[name] for name, value in parameters.items() if value == AUTO}
     values |= {name: read_parameter(name, value) for name, value in tuned.items() if name not in own}
-    values |= given | {"models": str(choice)}
-    facts = {"cached": entry.cached, "tokens": values["lam"] * values["fragments"]}
+    values |= {name: value for name, value in given.items() if name not in RUN_PARAMETERS} | {"models": str(choice)}
+    scheduled = sum(length for _, length in StreamSettings.of(values).scheduled)
+    facts = {"cached": entry.cached, "tokens": scheduled or values["lam"] * values["fragments"]}
     for kind in filter(None, entry.needs(entry.build).values()):
         for name, value in kind.fit_preset(values, given).items():
             (facts if name in facts else values)[name] = value

@@ -15,7 +15,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .config import Config
+from .config import PARAMETERS, Config, read_parameter
 from .errors import GltmnError, InputError, unknown
 from .report.paper import TABLE_1
 
@@ -23,7 +23,7 @@ from .report.paper import TABLE_1
 def _add_parameters(parser: argparse.ArgumentParser) -> None:
     for parameter in fields(Config):
         flags = dict.fromkeys([f"--{parameter.name.replace('_', '-')}", f"--{parameter.name}"])
-        switch = {"nargs": "?", "const": True} if isinstance(parameter.default, bool) else {}
+        switch = {"nargs": "?", "const": True} if parameter.name in ("normalize", "quote") else {}
         meaning = (
             f"{parameter.metadata['meaning']} (default: {parameter.default if parameter.default != '' else 'none'})"
         )
@@ -72,7 +72,7 @@ def _report(arguments: argparse.Namespace) -> None:
     if len(arguments.runs) == 1 and Path(arguments.runs[0], "sweep.json").exists():
         print(f"Report: {write_sweep_report(arguments.runs[0], arguments.out)}")
     else:
-        print(f"Report: {write_report(arguments.runs, arguments.out)}")
+        print(f"Report: {write_report(arguments.runs, arguments.out, read_parameter('quote', arguments.quote))}")
 
 
 def _score(arguments: argparse.Namespace) -> None:
@@ -130,6 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="rebuild a run's or a sweep's report, or compare several runs")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or one sweep folder")
     report.add_argument("--out", help="the HTML file (default: RUN/report.html, or reports/comparison-HASH.html)")
+    report.add_argument("--quote", nargs="?", const=True, default="words", help=PARAMETERS["quote"].metadata["meaning"])
     report.set_defaults(act=_report)
 
     score = commands.add_parser("score", help="compute the metrics of a CALM-format log")

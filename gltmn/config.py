@@ -18,7 +18,7 @@ import pandas as pd
 
 from .choices import Choice, read_choices
 from .errors import InputError, unknown
-from .presets import BUILT_IN, preset_values
+from .presets import BUILT_IN, MODELS_FOR_CLASSES, MODELS_FOR_DOCUMENTS, preset_values
 from gltmn.readers import (
     Reader,
     column_name,
@@ -32,6 +32,7 @@ from gltmn.readers import (
     optional_names,
     optional_text,
     path,
+    quoting,
     real,
     schedule_text,
     split_schedule,
@@ -86,7 +87,7 @@ class _Parameters:
         "char, word or byte; auto is the corpus's own, char for a folder, and byte for documents",
     )
     models: str = _parameter(
-        _models, "models to train, each like lstm or fast=gltmn(lr=0.01)", "gltmn,poe,lstm,independent"
+        _models, "models to train, each like lstm or fast=gltmn(lr=0.01); auto suits the corpus", MODELS_FOR_CLASSES
     )
     preset: str = _parameter(one_of("quick", "paper"), "quick or paper", "quick")
     seed: int = _parameter(whole(0), "seed of the stream and the models", 0)
@@ -117,6 +118,7 @@ class _Parameters:
     )
     label_field: str = _parameter(optional_text, "documents: column of classes, for scoring only", "")
     max_tokens: int | None = _parameter(limit, "documents: read only this many tokens; None for all", None)
+    quote: str = _parameter(quoting, "documents: text that the report may show: none, words or documents", "words")
 
     # Modules
     modules: str = _parameter(
@@ -256,7 +258,7 @@ class StreamSettings(Settings):
 
 # Parameters of the whole run, which no model can have a value of its own for.
 RUN_PARAMETERS = {parameter.name for parameter in fields(StreamSettings)} | {
-    "models", "preset", "device", "out", "plugins", "retrain", "checkpoint_seconds"
+    "models", "preset", "device", "out", "plugins", "retrain", "quote", "checkpoint_seconds"
 }  # fmt: skip
 
 # %% ../nbs/06_config.ipynb #8a3aef98
@@ -268,6 +270,9 @@ class Config(_Parameters):
         for name in values:
             if name not in PARAMETERS:
                 raise unknown("parameter", name, PARAMETERS)
+        if values.get("models") in (None, AUTO):
+            documents = is_documents(read_parameter("corpus", values.get("corpus", "words")))
+            values["models"] = MODELS_FOR_DOCUMENTS if documents else MODELS_FOR_CLASSES
         super().__init__(**{name: read_parameter(name, value) for name, value in values.items()})
         if self.lam < self.batch_tokens and not (self.schedule or is_documents(self.corpus)):
             raise InputError(
@@ -302,7 +307,8 @@ class Config(_Parameters):
         level, split = BUILT_IN.get(self.corpus if isinstance(self.corpus, str) else "", usual)
         level = level if self.level == AUTO else self.level
         defaults = {name: parameter.default for name, parameter in PARAMETERS.items()}
-        return defaults | preset_values(self.preset, level) | {"level": level, "split": split} | self.changes()
+        values = defaults | preset_values(self.preset, level) | {"level": level, "split": split} | self.changes()
+        return values | {"steps": self.batch_tokens, "rows": 1} if is_documents(self.corpus) else values
 
     def stream_settings(self) -> StreamSettings:
         return StreamSettings.of(self.values())

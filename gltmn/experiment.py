@@ -17,14 +17,15 @@ from tqdm import tqdm
 from .catalogue import Model, load_plugins, resolve
 from .config import PARAMETERS, RUN_PARAMETERS, Config, StreamSettings
 from .cost import check_cost, pick_device
-from .data.stream import Stream, make_stream
+from .data.batches import BaseStream
+from .data.stream import make_stream
 from .errors import DivergedError, unknown
 from .progress import Progress, say, warn
 from .readers import split_list
 from .registry import built_in_models
 from .runs.claim import hold, review, set_aside
 from .runs.folder import Run
-from .runs.identity import describe, run_folder
+from .runs.identity import describe, run_folder, stored_legacy_stream, with_own_stream
 from .runs.preflight import preflight
 from .runs.recorder import Step, record
 
@@ -45,13 +46,15 @@ def unread_warnings(given: Collection[str], models: Sequence[Model]) -> list[str
         for name in given
         if name in PARAMETERS and name not in read | always
     ]
+    if "quote" in given and not any(stream.ordered for stream in streams):
+        warnings.append("quote has no effect with this corpus: a report shows no text of a folder of classes.")
     for model in models:
         unread = [name for name in model.choice.options if name not in model.reads and name not in model.options]
         warnings += [f"{name} has no effect on {model.label} with these settings." for name in unread]
     return warnings
 
 
-def model_warnings(model: Model, stream: Stream) -> list[str]:
+def model_warnings(model: Model, stream: BaseStream) -> list[str]:
     warnings = [
         f"{model.label} {text}" for text in [model.warning(len(stream.vocabulary), len(stream.classes))] if text
     ]
@@ -69,18 +72,17 @@ def labels_to_retrain(config: Config, labels: Collection[str]) -> list[str]:
 class Plan:
     """A run that has been checked, and not yet started. Unless it names its `out`, its folder goes under `root`."""
 
-    def __init__(self, config: Config, root: Path = Path("reports"), stream: Stream | None = None) -> None:
+    def __init__(self, config: Config, root: Path = Path("reports"), stream: BaseStream | None = None) -> None:
         load_plugins(config.plugins)
         self.config, self.device = config, pick_device(config.device)
         self.models = {choice.label: resolve(config, choice.label) for choice in config.choices}
         self.retrain = labels_to_retrain(config, self.models)
-        self.stream = make_stream(config) if stream is None else stream
+        self.stream = stored_legacy_stream(config, root) or stream or make_stream(config)
         self.folder = run_folder(config, self.stream, root)
         self.descriptions = {label: describe(config, model, self.stream) for label, model in self.models.items()}
-        self.review = review(self.folder, self.descriptions, self.retrain)
+        self.review = review(self.folder, self.descriptions, self.stream, self.retrain)
 
-        sizes = len(self.stream.vocabulary), len(self.stream.classes)
-        self.costs = {label: self.models[label].cost(*sizes) for label in self.unfinished()}
+        self.costs = {label: self.models[label].cost(self.stream) for label in self.unfinished()}
         for label, cost in self.costs.items():
             if cost:
                 check_cost(label, cost, len(self.stream), self.device, self.models[label].limits)
@@ -88,7 +90,8 @@ class Plan:
 
     def unfinished(self) -> list[str]:
         finished = {label for label in self.models if (self.folder / label / "metrics.json").exists()}
-        return [label for label in self.models if label not in finished or label in self.review.afresh]
+        finished -= {*self.review.afresh, *self.review.appended}
+        return [label for label in self.models if label not in finished]
 
     def warnings(self) -> list[str]:
         warnings = unread_warnings(self.config.changes(), list(self.models.values())) + self.review.warnings
@@ -105,7 +108,9 @@ class Plan:
     def claim(self, wait: bool = False) -> Iterator[None]:
         """Hold the folder, and set aside the results that are to be trained afresh."""
         with hold(self.folder, wait):
-            self.review = review(self.folder, self.descriptions, self.retrain)  # another process may have been there
+            self.review = review(
+                self.folder, self.descriptions, self.stream, self.retrain
+            )  # another process may have been there
             if afresh := self.review.afresh:
                 say(f"The earlier results of {', '.join(afresh)} are kept in {set_aside(self.folder, afresh)}.")
                 afresh.clear()
@@ -118,10 +123,13 @@ class Plan:
 # %% ../nbs/15_experiment.ipynb #aae4df4a
 def _outlook(plan: Plan) -> str:
     stream, costs = plan.stream, [cost for cost in plan.costs.values() if cost]
-    lines = [
-        f"{len(stream) * plan.config.batch_tokens:,} tokens in {stream.fragments[-1] + 1} fragments of "
-        f"{len(stream.classes)} classes, with a vocabulary of {len(stream.vocabulary):,}, into {plan.folder}"
-    ]
+    layout = "one row" if stream.ordered else f"{stream.fragments[-1] + 1} fragments of {len(stream.classes)} classes"
+    lines = [*stream.notes]
+    lines.append(
+        f"{stream.tokens:,} tokens in {layout}, with a vocabulary of {len(stream.vocabulary):,}, into {plan.folder}"
+    )
+    if plan.review.appended:
+        lines.append(f"Documents have been appended since the last run of {', '.join(plan.review.appended)}.")
     if not plan.costs:
         lines.append("Every model has finished already.")
     elif costs:
@@ -142,10 +150,10 @@ def report_if_possible(folder: Path, write: Callable[[], object]) -> None:
         say(f"The plotting libraries are not installed. Make the report elsewhere: gltmn report {folder}")
 
 
-def _write_report(result: Run) -> None:
+def _write_report(result: Run, quote: str) -> None:
     from gltmn.report.page import write_report  # here, so that a bare GPU node can train
 
-    write_report([result])
+    write_report([result], quote=quote)
 
 
 def _train(plan: Plan, label: str) -> None:
@@ -160,12 +168,16 @@ def _train(plan: Plan, label: str) -> None:
             progress.close()
 
 
-def run(config: Config | None = None, *, report: bool = True) -> Run:
+def run(config: Config | None = None, *, report: bool = True, stream: BaseStream | None = None) -> Run:
     """Train each of the configuration's models on one stream, and write the report.
 
-    Called again, it resumes from the last checkpoint, and leaves finished models alone.
+    Called again, it resumes from the last checkpoint, and leaves finished models alone. A `stream` of your own
+    takes the place of the configuration's corpus.
     """
-    plan, diverged = Plan(config or Config()), []
+    config, diverged = config or Config(), []
+    if stream is not None:
+        config, stream = with_own_stream(config, stream)
+    plan = Plan(config, stream=stream)
     with plan.claim():
         say(_outlook(plan))
         for warning in plan.warnings():
@@ -179,7 +191,7 @@ def run(config: Config | None = None, *, report: bool = True) -> Run:
             raise DivergedError(" ".join(diverged))
         result = Run(plan.folder)
         if report:
-            report_if_possible(plan.folder, partial(_write_report, result))
+            report_if_possible(plan.folder, partial(_write_report, result, plan.config.quote))
     if diverged:
         say(result.summary())
         raise DivergedError(f"{' '.join(diverged)} The other models have finished, in {plan.folder}.")

@@ -14,18 +14,19 @@ from statistics import fmean
 from typing import Any
 
 from .catalogue import load_plugins, resolve
-from .config import AUTO, Config
+from .config import AUTO, Config, is_documents
 from .cost import Cost, check_cost, pick_device
-from .data.stream import Stream, make_stream
+from .data.batches import BaseStream
+from .data.stream import make_stream
 from .errors import InputError, unknown
 from .experiment import labels_to_retrain, model_warnings, report_if_possible, unread_warnings
-from .metrics import METRICS
+from .metrics import metric_names
 from .presets import BUILT_IN
 from .progress import say, warn
 from .readers import split_list
 from .runs.claim import hold, review, set_aside
 from .runs.folder import ModelRun
-from .runs.identity import describe, folder_name, run_folder
+from .runs.identity import describe, folder_name, run_folder, stored_legacy_stream
 from .runs.preflight import preflight
 from .runs.sweep import Sweep, save_sweep
 from .trials.grid import Candidate, Grid, candidates, read_grids, read_seeds, stream_key, sweep_identity
@@ -39,7 +40,7 @@ class _Trial:
     stage: str
     candidate: Candidate
     config: Config
-    stream: Stream  # of the same text, with any seed
+    stream: BaseStream  # of the same text, with any seed
     cost: Cost
     error: str | None = None
 
@@ -49,7 +50,14 @@ class _Trial:
 
     def metrics(self) -> dict[str, Any]:
         folder = self.folder / self.candidate.model.label
-        return ModelRun(folder).metrics if (folder / "metrics.json").exists() else {}
+        if not (folder / "metrics.json").exists():
+            return {}
+        stored = ModelRun(folder)
+        return {} if stored.ordered and stored.config["stream_tokens"] < self.stream.tokens else stored.metrics
+
+
+def _metrics(stream: BaseStream) -> list[str]:
+    return metric_names(labelled=bool(stream.classes), in_bytes=stream.vocabulary.level == "byte")
 
 
 def _absolute(config: Config) -> Config:
@@ -70,26 +78,25 @@ class _Trials:
 
     def __init__(self, folder: Path, halves: bool) -> None:
         self.folder, self.halves = folder, halves
-        self._streams: dict[Hashable, Stream] = {}
+        self._streams: dict[Hashable, BaseStream] = {}
 
     def make(self, stage: str, candidate: Candidate, seed: int) -> _Trial:
         changes: dict[str, Any] = {"seed": seed, "out": AUTO}
-        if self.halves and candidate.config.split == AUTO:
+        if self.halves and candidate.config.split == AUTO and not is_documents(candidate.config.corpus):
             changes["split"] = "dev" if stage == "dev" else "test"
         configs, model = (
             [replace(config, **changes) for config in (candidate.config, *candidate.spellings)],
             candidate.model,
         )
-        if (key := stream_key(configs[0])) not in self._streams:
+        if (key := (stream_key(configs[0]), seed if configs[0].blur else None)) not in self._streams:
             self._streams[key] = make_stream(configs[0])
-        stream, root = self._streams[key], self.folder / "runs" / model.label
+        root = self.folder / "runs" / model.label
         identity = [[model.entry.name, model.choice.options]] if str(model.choice) != model.entry.name else []
+        stream = stored_legacy_stream(configs[0], root, *identity) or self._streams[key]
         folders = [run_folder(config, stream, root, *identity) for config in configs]
         stored = next((number for number, folder in enumerate(folders) if folder.exists()), 0)
-        cost = resolve(replace(configs[0], device="cpu")).cost(len(stream.vocabulary), len(stream.classes))
-        return _Trial(
-            stage, candidate, _absolute(replace(configs[stored], out=folders[stored])), stream, cost or Cost()
-        )
+        cost = resolve(replace(configs[0], device="cpu")).cost(stream) or Cost()
+        return _Trial(stage, candidate, _absolute(replace(configs[stored], out=folders[stored])), stream, cost)
 
 # %% ../nbs/17_sweep.ipynb #3602bf31
 def _best(trials: list[_Trial], metric: str) -> Candidate | None:
@@ -108,7 +115,7 @@ def _review(trials: list[_Trial], retrain: list[str]) -> None:
     stored = [trial for trial in trials if trial.folder.exists()]
     models = [resolve(trial.config) for trial in stored]
     reviews = [
-        review(trial.folder, {model.label: describe(trial.config, model, trial.stream)}, retrain)
+        review(trial.folder, {model.label: describe(trial.config, model, trial.stream)}, trial.stream, retrain)
         for trial, model in zip(stored, models, strict=True)
     ]
     for warning in dict.fromkeys(warning for one in reviews for warning in one.warnings):
@@ -130,7 +137,7 @@ class _Runner:
         metrics = trial.metrics()
         return (
             {"stage": trial.stage} | trial.candidate.labels(self.about["varied"]) | {"seed": trial.config.seed}
-            | {name: metrics.get(name) for name in (*METRICS, "tokens_per_second")}
+            | {name: metrics.get(name) for name in (*_metrics(trial.stream), "tokens_per_second")}
             | {"error": trial.error, "run": trial.folder.relative_to(self.folder.absolute()).as_posix()}
         )  # fmt: skip
 
@@ -161,11 +168,8 @@ class _Runner:
                 row = self.rows[missing[number]] = self._row(trial)
                 save_sweep(self.folder, self.about, self.rows)
                 who = " ".join(filter(None, (row["stream"], row["model"], row["settings"], f"seed={row['seed']}")))
-                outcome = (
-                    f"failed: {error}"
-                    if error
-                    else f"perplexity {row['perplexity']:.2f}, confusion {row['confusion']:.2f}"
-                )
+                shown = (f"{name} {row[name]:.2f}" for name in _metrics(trial.stream)[:2])
+                outcome = f"failed: {error}" if error else ", ".join(shown)
                 say(f"[{done}/{len(missing)}] {who}: {outcome}")
 
 # %% ../nbs/17_sweep.ipynb #c00458dc
@@ -176,8 +180,8 @@ def _check_options(
         raise InputError("A sweep takes seeds, such as 0,1,2, and no seed.")
     if shared := sorted(set(seeds) & set(dev_seeds)):
         raise InputError(f"Seed {shared[0]} is in both seeds and dev_seeds. Settings must be chosen on other streams.")
-    if choose_by not in METRICS:
-        raise unknown("metric", choose_by, METRICS)
+    if choose_by not in (known := metric_names(labelled=True, in_bytes=True)):
+        raise unknown("metric", choose_by, known)
     if workers is not None and (scheduler or type(workers) is not int or not 1 <= workers <= 1024):
         raise InputError(
             f"workers is for a local cluster, and must be a whole number from 1 to 1024. It is {workers!r}."
@@ -210,8 +214,8 @@ def _check_trials(config: Config, trials: list[_Trial], local: bool) -> None:
 def _about(config: Config, grids: list[dict[str, list[Any]]], everyone: list[Candidate]) -> dict[str, Any]:
     """What `sweep.json` says of the grids and the models."""
     given = {name: value for name, value in config.changes().items() if name != "retrain"}
-    if isinstance(config.corpus, Mapping):
-        given["corpus"] = "FOLDER-OF-YOUR-TEXTS"
+    if not isinstance(config.corpus, str):
+        given["corpus"] = "FOLDER-OF-YOUR-TEXTS" if isinstance(config.corpus, Mapping) else "FILE-OF-YOUR-DOCUMENTS"
     return {
         "given": given,
         "grids": [{name: list(map(str, values)) for name, values in grid.items()} for grid in grids],
@@ -256,6 +260,11 @@ def sweep(
         for key, group in rivals.items()
         if len(group) > 1
     }
+    for trial in (contest[0] for contest in contests.values()):
+        if choose_by not in _metrics(trial.stream):
+            raise InputError(f"This stream has no {choose_by}. Choose by one of: {', '.join(_metrics(trial.stream))}.")
+    if any(contest[0].stream.ordered for contest in contests.values()):
+        warn("Documents have no dev half, so settings are chosen on the very text that is reported.")
     _check_trials(config, [trials.make("report", one, seeds[0]) for one in everyone], local=not scheduler)
 
     about = _about(config, grids, everyone) | {"seeds": seeds, "dev_seeds": dev_seeds, "choose_by": choose_by}

@@ -111,7 +111,7 @@ def test_the_parameters_cell_is_tagged_and_matches_config(notebook):
         if "parameters" in c["metadata"].get("tags", ())
     )
     exec("".join(cell["source"]), {}, declared := {})
-    expected = {parameter.name: parameter.default for parameter in fields(Config)}
+    expected = {parameter.name: parameter.default for parameter in fields(Config)} | {"models": "auto"}
     if notebook == "sweep":
         del expected["seed"]
         expected |= {

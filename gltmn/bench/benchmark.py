@@ -19,7 +19,8 @@ import torch
 from ..catalogue import Model, load_plugins, resolve
 from ..config import Config
 from ..cost import Cost, check_cost, memory_limit, pick_device, timed
-from ..data.stream import Batch, Stream, make_stream
+from ..data.batches import BaseStream
+from ..data.stream import Batch, make_stream
 from ..errors import InputError
 from ..models.gltmn import plain_twin
 from ..models.learner import Learner, mixture_of
@@ -71,14 +72,14 @@ def one_step(learner: Learner, batches: Iterator[Batch], device: torch.device) -
     learner.learn(batch.targets.to(device))
 
 # %% ../../nbs/bench/00_benchmark.ipynb #b68da200
-def checked_cost(model: Model, stream: Stream, batches: int) -> Cost:
+def checked_cost(model: Model, stream: BaseStream, batches: int) -> Cost:
     """The estimate for `model`, which is refused if it could not finish these `batches`."""
-    cost = model.cost(len(stream.vocabulary), len(stream.classes)) or Cost()
+    cost = model.cost(stream) or Cost()
     check_cost(model.label, cost, batches, pick_device(model.values["device"]), model.limits)
     return cost
 
 
-def full_grown(model: Model, stream: Stream) -> Learner:
+def full_grown(model: Model, stream: BaseStream) -> Learner:
     learner, device = model.build(len(stream.vocabulary), len(stream.classes)), pick_device(model.values["device"])
     if mixture := mixture_of(learner):
         batches = ((batch.inputs.to(device), batch.targets.to(device)) for batch in stream)

@@ -48,7 +48,8 @@ class Oracle(Wrapper):
 
     def load_state_dict(self, state: State) -> None:
         for label, learner in enumerate(self.learners):
-            learner.load_state_dict(part(state, str(label)))
+            if own := part(state, str(label)):  # appended documents may bring a new class
+                learner.load_state_dict(own)
 
 # %% ../../nbs/models/10_independent.ipynb #b8b8eb1f
 def _cost(spec: ModuleSpec, cache: CacheSettings, iterations: int, classes: int) -> Cost:

@@ -6,7 +6,6 @@
 __all__ = ['LSTM', 'GRU']
 
 # %% ../../nbs/modules/05_recurrent.ipynb #45763dca
-import torch
 from torch import Tensor, nn
 
 from .interface import ModuleSpec

@@ -163,7 +163,9 @@ def _page(runs: list[Run]) -> str:
     )
 
 
-def write_report(runs: Sequence[Run | str | Path] | Run | str | Path, out: str | Path | None = None) -> Path:
+def write_report(
+    runs: Sequence[Run | str | Path] | Run | str | Path, out: str | Path | None = None, quote: str = "words"
+) -> Path:
     """Write the report of a run, or a comparison of several, and return its path."""
     opened = [
         run if isinstance(run, Run) else Run(run) for run in ([runs] if isinstance(runs, Run | str | Path) else runs)

@@ -50,10 +50,11 @@ _BODY = """
 
 # %% ../../nbs/report/04_sweep.ipynb #438b4aa8
 def plot_means(means: pd.DataFrame) -> Figure:
-    """One stream's part of `Sweep.means`: perplexity and confusion, with their intervals."""
+    """One stream's part of `Sweep.means`: its first two metrics, with their intervals."""
     lines = model_lines(means["model"])
-    with new_figure(9, 0.9 + 0.28 * len(means) / len(METRICS)) as figure:
-        for ax, metric in zip(figure.subplots(1, 2, sharey=True), ("perplexity", "confusion"), strict=True):
+    metrics = list(means["metric"].unique())
+    with new_figure(9, 0.9 + 0.28 * len(means) / len(metrics)) as figure:
+        for ax, metric in zip(figure.subplots(1, 2, sharey=True), metrics, strict=False):
             rows = means[means["metric"] == metric]
             for place, row in enumerate(rows.itertuples()):
                 colour = lines[row.model]["color"]
@@ -62,7 +63,7 @@ def plot_means(means: pd.DataFrame) -> Figure:
             ax.set_yticks(
                 range(0, -len(rows), -1), [short(f"{row.model} {row.settings}", 56) for row in rows.itertuples()]
             )
-            ax.set(xlabel=metric, ylim=(0.4 - len(rows), 0.6))
+            ax.set(xlabel=metric.replace("_", " "), ylim=(0.4 - len(rows), 0.6))
     return figure
 
 # %% ../../nbs/report/04_sweep.ipynb #8518985f

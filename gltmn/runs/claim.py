@@ -17,6 +17,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..config import RUN_PARAMETERS
+from ..data.batches import BaseStream
+from ..data.documents import DocumentStream
 from ..errors import InputError
 from ..fingerprint import shallow_hash
 from .folder import ModelRun, model_runs
@@ -34,12 +36,17 @@ def _changed(old: Mapping[str, Any], new: Mapping[str, Any], names: Collection[s
     return [f"{name} was {old[name]}, and is now {new[name]}" for name in names]
 
 
-def _stream_changes(old: ModelRun, new: Mapping[str, Any]) -> list[str]:
-    if changes := _changed(old.config, new, _STREAM):
+def _stream_changes(old: ModelRun, new: Mapping[str, Any], stream: BaseStream) -> list[str]:
+    documents = old.ordered and isinstance(stream, DocumentStream)
+    if changes := _changed(old.config, new, ("seed", "steps") if documents else _STREAM):
         return changes
-    if old.config["corpus_hash"] == new["corpus_hash"]:
+    digest, problem = new["corpus_hash"], "the text of the corpus has changed"
+    if old.ordered and isinstance(stream, DocumentStream):
+        digest = stream.digest(old.config["stream_tokens"])
+        problem = "documents that it has read have been edited, removed or reordered, and only appending is allowed"
+    if old.config["corpus_hash"] == digest:
         return []
-    return _changed(old.config, new, RUN_PARAMETERS - {*INCIDENTAL}) or ["the text of the corpus has changed"]
+    return _changed(old.config, new, RUN_PARAMETERS - {*INCIDENTAL}) or [problem]
 
 
 def _value_changes(old: ModelRun, new: Mapping[str, Any]) -> list[str]:
@@ -60,9 +67,10 @@ def _code_changed(old: ModelRun, new: Mapping[str, Any]) -> bool:
 # %% ../../nbs/runs/03_claim.ipynb #9142f572
 @dataclass(frozen=True)
 class Review:
-    """The labels of a folder's models that must be trained `afresh`, and `warnings` about those that stay."""
+    """The labels of a folder's models to train `afresh` and to continue on `appended` documents, and `warnings`."""
 
     afresh: list[str] = field(default_factory=list)
+    appended: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -75,12 +83,17 @@ def _check_strangers(folder: Path, wanted: Collection[str], started: Collection[
         raise InputError(f"{strangers[0]} is not part of a gltmn run, and is in the way. Choose another out.")
 
 
-def review(folder: Path, wanted: Mapping[str, Mapping[str, Any]], retrain: Collection[str] = ()) -> Review:
+def review(
+    folder: Path, wanted: Mapping[str, Mapping[str, Any]], stream: BaseStream, retrain: Collection[str] = ()
+) -> Review:
     """Compare `folder` with the `config.json` of each `wanted` label, and refuse a clash. Nothing is written."""
     started, result = {model.name: model for model in model_runs(folder)}, Review()
     _check_strangers(folder, wanted, started)
     for label, old in started.items():
-        if changes := _stream_changes(old, wanted.get(label) or next(iter(wanted.values()))):
+        if changes := _stream_changes(old, wanted.get(label) or next(iter(wanted.values())), stream):
+            if stream.ordered and label in wanted and {label, "changed"} & {*retrain}:
+                result.afresh.append(label)
+                continue
             raise InputError(
                 f"{folder} holds a different run of {label}: {'; '.join(changes)}. "
                 "Nothing was changed. Choose another out, or move that folder away."
@@ -99,7 +112,9 @@ def review(folder: Path, wanted: Mapping[str, Mapping[str, Any]], retrain: Colle
                 f"Nothing was changed. Give this one another label, or set retrain to {label}, which keeps the old "
                 "results under previous/."
             )
-        elif moved_on and saved:
+        elif old.ordered and old.config["stream_tokens"] < stream.tokens:
+            result.appended.append(label)
+        if moved_on and saved and label not in result.afresh:
             result.warnings.append(
                 f"gltmn's own code, or data that the model refers to, has changed since {label} was trained. What is "
                 f"stored is used as it is. To train it afresh, set retrain to {label}."

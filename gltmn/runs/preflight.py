@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import islice
 
 from ..catalogue import Model
-from ..data.stream import Stream
+from ..data.batches import BaseStream
 from ..errors import DivergedError, InputError
 from ..models.learner import Learner
 from ..modules.wrapper import check_kind
@@ -25,11 +25,11 @@ def has_state(learner: Learner) -> bool:
     return all(callable(getattr(learner, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
-def _losses(steps: Iterator[tuple[object, float]]) -> list[float]:
-    return [loss for _, loss in islice(steps, 2)]
+def _losses(steps: Iterator[tuple[object, float, object]]) -> list[float]:
+    return [loss for _, loss, _ in islice(steps, 2)]
 
 
-def _try(model: Model, stream: Stream) -> str | None:
+def _try(model: Model, stream: BaseStream) -> str | None:
     sizes = len(stream.vocabulary), len(stream.classes)
     spec, first = model.spec(sizes[0]), model.build(*sizes)
     steps = learn_model(model, first, stream)
@@ -45,8 +45,10 @@ def _try(model: Model, stream: Stream) -> str | None:
     return "its state_dict leaves out something that it needs, such as an optimiser or a recurrent state"
 
 
-def preflight(model: Model, stream: Stream) -> str | None:
+def preflight(model: Model, stream: BaseStream) -> str | None:
     """Refuse a `model` whose user code is at fault. Return the reason, if there is one, why it cannot resume."""
+    if model.entry.oracle and not stream.classes:
+        raise InputError(f"{model.label} is told the class, and these documents have none. Give label_field.")
     spec = model.spec(len(stream.vocabulary))
     if not model.has_user_code:
         if model.options:  # which only the model itself can check

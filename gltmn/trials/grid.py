@@ -11,13 +11,14 @@ import math
 import re
 import shlex
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import product
+from os import PathLike
 from typing import Any
 
 from ..catalogue import Model, is_plain, resolve
 from ..choices import Choice, read_choices
-from ..config import PARAMETERS, RUN_PARAMETERS, Config
+from ..config import PARAMETERS, RUN_PARAMETERS, Config, StreamSettings
 from ..errors import InputError, unknown
 from ..readers import split_list
 
@@ -63,13 +64,13 @@ def read_grids(grid: Grid | None) -> list[dict[str, list[Any]]]:
 def _values(name: str, values: Any) -> list[Any]:
     if name == "seed":
         raise InputError("seed cannot be in a grid. Give seeds.")
-    if name in ("out", "device", "plugins", "retrain"):
+    if name in ("out", "device", "plugins", "retrain", "quote"):
         raise InputError(f"{name} cannot be in a grid.")
     listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
     if not listed:
         raise InputError(f"The grid has no value for {name}.")
-    if name == "corpus" and any(isinstance(value, Mapping) for value in listed):
-        raise InputError("A grid's corpora must be names or folders.")
+    if name == "corpus" and not all(isinstance(value, str | int | PathLike) for value in listed):
+        raise InputError("A grid's corpora must be names, folders or files.")
     return listed
 
 # %% ../../nbs/trials/00_grid.ipynb #7913de6e
@@ -90,16 +91,7 @@ def read_seeds(name: str, seeds: str | int | Iterable[int] | None) -> list[int]:
 
 # %% ../../nbs/trials/00_grid.ipynb #56a3f73e
 STREAM = (
-    "lam",
-    "fragments",
-    "corpus",
-    "level",
-    "languages",
-    "split",
-    "min_count",
-    "top_words",
-    "steps",
-    "rows",
+    *(parameter.name for parameter in fields(StreamSettings) if parameter.name not in ("seed", "data_dir")),
     "preset",
 )
 
@@ -107,7 +99,7 @@ STREAM = (
 def stream_key(config: Config) -> Hashable:
     """What trials on the same text have in common. With the same seed too, they have the same stream."""
     values = config.values()
-    return tuple(None if isinstance(values[name], Mapping) else values[name] for name in STREAM)
+    return tuple(values[name] if isinstance(values[name], Hashable) else None for name in STREAM)
 
 
 def spell_settings(values: Mapping[str, Any]) -> str:

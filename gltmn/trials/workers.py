@@ -21,7 +21,8 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed, get_wo
 from ..catalogue import load_plugins
 from ..config import AUTO, Config
 from ..cost import memory_limit, pick_device
-from ..data.stream import Stream, make_stream
+from ..data.batches import BaseStream
+from ..data.stream import make_stream
 from ..errors import GltmnError, InputError
 from ..experiment import Plan
 from ..modules.gpu.graphs import on_stream
@@ -29,7 +30,7 @@ from ..registry import registered
 from .grid import stream_key
 
 # %% ../../nbs/trials/01_workers.ipynb #07690673
-def _train(config: Config, stream: Stream, threads: int | None, gpus: int, extensions: bytes) -> str | None:
+def _train(config: Config, stream: BaseStream, threads: int | None, gpus: int, extensions: bytes) -> str | None:
     if threads:
         torch.set_num_threads(threads)
     if gpus:
