@@ -7,65 +7,59 @@ __all__ = ['TrainedModel']
 
 # %% ../nbs/16_trained.ipynb #4f3af270
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
-from .catalogue import resolve
+from .catalogue import Model, resolve
 from .config import PARAMETERS, Config
-from .cost import pick_device
 from .data.corpus import Vocabulary
-from .data.text import split_words, string_lines
 from .errors import InputError, unknown
 from .models.learner import mixture_of
-from .runs.checkpoint import load_checkpoint
-from .runs.folder import ModelRun, read_json
+from .progress import warn
+from .runs.checkpoint import load_checkpoint, save_checkpoint
+from .runs.folder import ModelRun, model_runs, read_json, write_json
+from .scoring import Encoded, Score, advance, encode, learn_text, token_losses
+from .seeding import seeded
 
 # %% ../nbs/16_trained.ipynb #6da6469c
-def _as_json(value: object) -> Any:
-    return json.loads(json.dumps(value, default=repr))
+def _open(folder: Path) -> ModelRun:
+    if not folder.exists():
+        raise InputError(f"{folder} does not exist.")
+    if not (folder / "config.json").exists() and (models := model_runs(folder)):
+        names = ", ".join(model.name for model in models)
+        raise InputError(f"{folder} is a run's folder. Give one model's, such as {models[0].path}. It has: {names}.")
+    stored = ModelRun(folder)
+    if not (folder / "checkpoint.safetensors").exists():
+        raise InputError(f"{folder} has no checkpoint. A model needs state_dict and load_state_dict to get one.")
+    return stored
 
 
-def _advance(learner: Any, targets: Tensor) -> None:
-    if hasattr(learner, "advance"):
-        learner.advance(targets)
-
-
-def _next_logits(learner: Any, inputs: Tensor) -> Tensor:
-    log_p: Tensor = learner.predict(inputs)[0].detach()
-    _advance(learner, inputs)
-    return log_p
+def _as_stored(config: Config, stored: ModelRun) -> Model:
+    """The model with the options that it was trained with, even if their defaults have changed since."""
+    model = resolve(config)
+    now = json.loads(json.dumps(model.options, default=repr))
+    changed = {name: value for name, value in stored.model["options"].items() if value != now.get(name)}
+    return replace(model, options=model.options | changed)
 
 # %% ../nbs/16_trained.ipynb #fb3a2c9e
-class TrainedModel:
-    """The model in `folder`, such as `reports/RUN/gltmn`, as its last checkpoint left it."""
-
+class _Loaded:
     def __init__(self, folder: str | Path, device: str = "auto") -> None:
-        stored = ModelRun(Path(folder).expanduser())
+        self._stored = stored = _open(Path(folder).expanduser())
         parameters = {name: stored.config[name] for name in PARAMETERS if name in stored.config}
-        self.config = Config(**parameters | {"device": device})
-        model = resolve(self.config)
-        own = {
-            name: value for name, value in stored.model["options"].items() if value != _as_json(model.options.get(name))
-        }
-        self._model = replace(model, options=model.options | own)  # as they were, even if their defaults have changed
-        self.classes, self.device = stored.classes, pick_device(device)
+        self.config = Config(**parameters | {"device": device, "corpus": [] if stored.ordered else {}})
+        self._model, self.classes = _as_stored(self.config, stored), stored.classes
         self.vocabulary = Vocabulary(self.config.level, read_json(stored.path / "vocabulary.json"))
-        if not (checkpoint := stored.path / "checkpoint.safetensors").exists():
-            raise InputError(
-                f"{stored.path} has no checkpoint. A model needs state_dict and load_state_dict to get one."
-            )
-        self.learner = self._restore(load_checkpoint(checkpoint, self.device)[0])
-
-    @property
-    def modules(self) -> int:
-        return mixture.modules if (mixture := mixture_of(self.learner)) else 0
+        self._spec = self._model.spec(len(self.vocabulary))
+        self.device = self._spec.device
+        self.learner = self._restore(load_checkpoint(stored.path / "checkpoint.safetensors", self.device)[0])
 
     def _restore(self, state: Any) -> Any:
         learner: Any = self._model.build(len(self.vocabulary), len(self.classes))
@@ -88,27 +82,76 @@ class TrainedModel:
             learner.eval()
         return self._told(learner, label)
 
-    def _pass(self, learner: Any, text: str, learn: bool) -> float:
-        clean, rows, steps = "".join(string_lines(text)), self.config.rows, self.config.steps
-        tokens = clean if self.vocabulary.level == "char" else split_words(clean)
-        ids = torch.from_numpy(self.vocabulary.ids(tokens)).long()
-        if (ids < 0).any():
-            raise InputError(f"The text holds {tokens[int(ids.argmin())]!r}, which is not in this model's vocabulary.")
-        if len(ids) < 2 * rows:
-            raise InputError(f"The text has {len(ids)} tokens, and needs at least {2 * rows} to fill {rows} rows.")
-        grid, total = ids[: len(ids) // rows * rows].view(rows, -1).T.contiguous().to(self.device), 0.0
-        for inputs, targets in zip(grid[:-1].split(steps), grid[1:].split(steps), strict=True):
-            total -= learner.predict(inputs).gather(2, targets[..., None]).sum().item()
-            learner.learn(targets) if learn else _advance(learner, targets)
-        return total / grid[1:].numel()
+    def save(self, folder: str | Path) -> Path:
+        """Write the model as it is now to a new `folder`, or one that `save` made, which `TrainedModel` then opens."""
+        path = Path(folder).expanduser()
+        try:
+            ours = (path / "config.json").exists() and read_json(path / "config.json") == self._description()
+            if not ours and path.exists() and any(path.iterdir()):
+                raise InputError(
+                    f"{path} is not empty, and does not hold a saved copy of this model. Choose a new folder."
+                )
+            path.mkdir(parents=True, exist_ok=True)
+            write_json(path / "config.json", self._description())
+            write_json(path / "vocabulary.json", self.vocabulary.tokens)
+            save_checkpoint(path / "checkpoint.safetensors", self.learner.state_dict(), {})
+        except OSError as error:
+            raise InputError(f"Cannot save the model to {path}: {error.strerror or error}.") from None
+        return path
 
-    def score(self, text: str, label: str | None = None) -> float:
-        """The loss on `text` in nats a token, with nothing learned. Only an oracle needs the class `label`."""
-        return self._pass(self._copy(label), text, learn=False)
+    def _description(self) -> dict[str, Any]:
+        return self._stored.config | {"saved": True}
 
-    def learn(self, text: str, label: str | None = None) -> float:
-        """Keep learning from `text`, and return the online loss."""
-        return self._pass(self._told(self.learner, label), text, learn=True)
+# %% ../nbs/16_trained.ipynb #538e011b
+class _Reading(_Loaded):
+    def _encode(self, text: str) -> Encoded:
+        return encode(text, self.vocabulary, document=self._stored.ordered)
+
+    def _losses(self, text: Encoded, label: str | None) -> pd.DataFrame:
+        with seeded(self.device, self.config.seed):
+            return token_losses(self._copy(label), text, self._spec, self.vocabulary.level)
+
+    def _each(self, texts: Any, loss: Callable[[Encoded], float]) -> Score | list[Score]:
+        alone = isinstance(texts, str) or not isinstance(texts, Iterable)
+        encoded = [self._encode(text) for text in ([texts] if alone else texts)]
+        scores = [Score.of(loss(text), text) for text in encoded]
+        if missing := sum(score.unknown for score in scores):
+            warn(f"{missing:,} of {sum(score.tokens for score in scores):,} tokens are not in the model's vocabulary.")
+        return scores[0] if alone else scores
+
+    def token_losses(self, text: str, label: str | None = None) -> pd.DataFrame:
+        """A row for each token: `token`, `loss` in nats, `unknown`, and `context` if the model tracks contexts."""
+        return self._losses(self._encode(text), label)
+
+    def score(self, text: str | Iterable[str], label: str | None = None) -> Any:
+        """The loss in nats a token on a `text`, or on each of a list. Only an oracle needs the class `label`."""
+        return self._each(text, lambda one: self._losses(one, label)["loss"].mean())
+
+    def learn(self, text: str | Iterable[str], label: str | None = None) -> Any:
+        """Keep learning from a `text`, or from each of a list in turn, and return the online loss."""
+        return self._each(text, lambda one: learn_text(self._told(self.learner, label), one, self._spec))
+
+    def context(self, text: str | Iterable[str]) -> Any:
+        """The id of the context that most of a `text` is in, or a list of those of several."""
+        if not isinstance(text, str) and isinstance(text, Iterable):
+            return [self.context(one) for one in text]
+        if self._model.entry.oracle or "context" not in (table := self.token_losses(text)):
+            raise InputError(f"{self._model.label} does not track contexts.")
+        return int(table["context"].mode()[0])
+
+# %% ../nbs/16_trained.ipynb #ce70975b
+def _next_logits(learner: Any, inputs: Tensor) -> Tensor:
+    log_p: Tensor = learner.predict(inputs)[0].detach()
+    advance(learner, inputs)
+    return log_p
+
+
+class TrainedModel(_Reading):
+    """The model in `folder`, such as `reports/RUN/gltmn`, as its last checkpoint left it."""
+
+    @property
+    def modules(self) -> int:
+        return mixture.modules if (mixture := mixture_of(self.learner)) else 0
 
     def sample(
         self,
@@ -130,8 +173,8 @@ class TrainedModel:
         if weights is not None and len(weights) != self.modules:
             raise InputError(f"There are {len(weights)} weights for {self.modules} modules.")
         step = mixture.sampler(weights) if (mixture := mixture_of(learner)) else partial(_next_logits, learner)
-        drawn = [self.vocabulary.tokens.index("\n") if "\n" in self.vocabulary.tokens else 0]
+        drawn = [self.vocabulary.line_break]
         for _ in range(tokens):
-            logits = step(torch.full((1, self.config.rows), drawn[-1], device=self.device))
+            logits = step(torch.full((1, self._spec.rows), drawn[-1], device=self.device))
             drawn.append(int((logits[0].cpu() / temperature).softmax(0).multinomial(1, generator=generator)))
         return self.vocabulary.decode(drawn[1:])

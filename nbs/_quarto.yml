@@ -30,7 +30,7 @@ website:
       - section: The registry
         contents: [07_cost.ipynb, 08_registry.ipynb, 10_fingerprint.ipynb, 11_catalogue.ipynb]
       - section: Experiments
-        contents: [12_metrics.ipynb, 13_causality.ipynb, 14_training.ipynb, 15_experiment.ipynb, 16_trained.ipynb]
+        contents: [12_metrics.ipynb, 13_causality.ipynb, 14_training.ipynb, 15_experiment.ipynb, 16_scoring.ipynb, 16_trained.ipynb]
       - section: Run folders
         contents: runs/*
       - section: Sweeps

@@ -1,13 +1,16 @@
 """Tiny learners, and text to train them on."""
 
 from contextlib import nullcontext
+from unittest.mock import patch
 
 import torch
 from helpers import TINY
 
 from gltmn.catalogue import make_learner, model_names
 from gltmn.config import Config
+from gltmn.data.text import string_lines
 from gltmn.models.learner import NeuralLearner
+from gltmn.models.weights import FastWeights
 from gltmn.seeding import seeded
 
 VOCABULARY = 11
@@ -27,6 +30,17 @@ def noise(batches, seed=0):
 def patterns(batches):
     """Text that can be learned, whose rule changes every five batches."""
     return [(inputs, (inputs * (1 + n // 5 % 3) + 1) % VOCABULARY) for n, (inputs, _) in enumerate(noise(batches))]
+
+
+def loss_in_rows(trained, text, label=None):
+    """The loss on `text` cut into ten rows, with nothing adapting. Stored checkpoints are known by this figure."""
+    ids = torch.from_numpy(trained.vocabulary.encode("".join(string_lines(text)))).long()
+    grid, total, learner = ids[: len(ids) // 10 * 10].view(10, -1).T.contiguous(), 0, trained._copy(label)
+    with patch.object(FastWeights, "adapt", lambda *_: None):
+        for inputs, targets in zip(grid[:-1].split(20), grid[1:].split(20), strict=True):
+            total -= learner.predict(inputs).gather(2, targets[..., None]).sum().item()
+            learner.advance(targets)
+    return total / grid[1:].numel()
 
 
 def train(learner, batches):

@@ -67,7 +67,7 @@ def test_a_switch_within_a_batch_does_not_change_the_predictions_before_it(model
     expected = learner.predict(stay).clone()
     for step in (1, 7, 14):
         predicted = learner.predict(torch.cat((stay[:step], leave[step:])))
-        assert learner._likeliest[-1] == 1 and torch.equal(predicted[:step], expected[:step])
+        assert learner.likeliest_contexts[-1] == 1 and torch.equal(predicted[:step], expected[:step])
         assert_close(predicted.logsumexp(2), torch.zeros(20, 10))
 
 

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, losses, snapshot
+from learners import loss_in_rows
 
 from gltmn.cli import _parser
 from gltmn.experiment import Config, run
 from gltmn.runs.folder import Run
 from gltmn.sweep import sweep
+from gltmn.trained import TrainedModel
 
 STORED = ROOT / "tests/stored"
 # The names of folders with registered code hash its bytecode.
@@ -37,8 +39,11 @@ def test_the_program_gives_the_same_results_in_the_same_folders(program):
     now, expected = json.loads(json.dumps(program["main"]())), then("results")
     for name, values in expected.pop("losses").items():
         assert now["losses"][name] == pytest.approx(values, abs=1e-4), name
-    for name in ("own", "trained"):
-        assert now[name] == pytest.approx(expected.pop(name), abs=1e-4)
+    assert now["own"] == pytest.approx(expected.pop("own"), abs=1e-4)
+    # That release left some of a text's tokens out, and did not let the weights adapt.
+    trained, scores = TrainedModel(Path("reports", now["folders"][0], "gltmn+cache")), expected.pop("trained")
+    assert loss_in_rows(trained, program["TEXTS"]["one"]) == pytest.approx(scores[0], abs=1e-4)
+    assert now["trained"][1] == pytest.approx(scores[1], abs=0.02)
     assert expected.items() <= now.items()
 
 

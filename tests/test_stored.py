@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers import losses, snapshot
+from learners import loss_in_rows
 
 from gltmn.analysis.memory import memory_history
 from gltmn.experiment import Config, run
@@ -33,7 +34,7 @@ def test_it_opens_and_makes_a_report(stored):
 
 @pytest.mark.parametrize(("model", "loss"), [("gltmn+cache", 2.0027), ("poe", 2.2019), ("independent", 2.0040)])
 def test_its_models_score_text_as_they_did_when_stored(model, loss, stored, texts):
-    assert TrainedModel(stored[model].path).score(texts["one"][:500], label="one") == pytest.approx(loss, abs=1e-3)
+    assert loss_in_rows(TrainedModel(stored[model].path), texts["one"][:500], "one") == pytest.approx(loss, abs=1e-3)
 
 
 def test_its_unfinished_model_goes_on(stored, texts):
@@ -58,7 +59,9 @@ def test_recall_opens_and_makes_a_report(recalling):
 
 
 def test_recall_and_the_further_baselines_score_text_as_they_did_when_stored(recalling, texts):
-    scores = {name: TrainedModel(model.path).score(texts["one"][:500]) for name, model in recalling.models.items()}
+    scores = {
+        name: loss_in_rows(TrainedModel(model.path), texts["one"][:500]) for name, model in recalling.models.items()
+    }
     then = {"gltmn-recall": 1.8860, "gltmn-hybrid": 1.3707, "ngram": 1.4808, "replay": 1.9457}
     assert scores == pytest.approx(then, abs=1e-3)
 

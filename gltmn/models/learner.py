@@ -33,11 +33,11 @@ class NeuralLearner(Learner):
 
     @abstractmethod
     def advance(self, targets: Tensor) -> None:
-        """Move past the last prediction's batch, as `learn` does, but change no parameter."""
+        """Move past the last prediction's batch, as `learn` does, but change no module."""
 
     @abstractmethod
     def eval(self) -> None:
-        """Turn dropout off."""
+        """Prepare for held-out text: turn dropout off, and let `advance` adapt any fast weights."""
 
     @abstractmethod
     def log_entries(self, batch: int) -> dict[str, Any]:

@@ -50,9 +50,9 @@ class _Steps:
             self.weights.learn(self._logits, flat, p)
             self.bank.learn(_subtract_targets(p, flat), self._weights / len(flat))
         self.bank.count(targets)
-        self.advance(targets)
+        self._move_on()
 
-    def advance(self, targets: Tensor) -> None:
+    def _move_on(self) -> None:
         self.bank.advance()
         self.weights.advance()
 
@@ -86,6 +86,13 @@ class Product(_Steps, Mixture):
             self.graphs.learn(self._learn, targets)
         else:
             self._learn(targets)
+
+    def advance(self, targets: Tensor) -> None:
+        if not self.bank.dropping:
+            distinct, spec = targets.unique(dim=1).numel(), self.bank.spec  # rows may be copies of one text
+            share = min(1, distinct / (spec.steps * spec.rows))
+            self.weights.adapt(self._logits, targets.flatten(), self._combined.softmax(1), share)
+        self._move_on()
 
     def eval(self) -> None:
         self.bank.dropping = False

@@ -109,7 +109,7 @@ class Recall(Mixture):
     def predict(self, inputs: Tensor) -> Tensor:
         self._inputs, shares = inputs, _shares(self.tracker.follow(inputs.cpu().numpy()))
         self._ran = -1
-        self._likeliest = self.tracker.ids[shares.argmax(1)].tolist()
+        self.likeliest_contexts = self.tracker.ids[shares.argmax(1)].tolist()
         self.used_weights = torch.zeros(self.modules, 1, device=inputs.device)
         places, parts = np.flatnonzero(shares.any(0)).tolist(), {}
         for place in sorted(places, key=lambda place: shares[-1, place]):  # the likeliest last, ready to learn
@@ -134,7 +134,11 @@ class Recall(Mixture):
 
     def learn(self, targets: Tensor) -> None:
         verdict = self.tracker.learn()
-        self.note = {"heard": self._likeliest, "context": int(self.tracker.ids[verdict.place]), "place": verdict.place}
+        self.note = {
+            "heard": self.likeliest_contexts,
+            "context": int(self.tracker.ids[verdict.place]),
+            "place": verdict.place,
+        }
         if verdict.parent is not None:
             self._grow(verdict.place, self.contexts[verdict.parent])
             self.note["parent"] = int(self.tracker.ids[verdict.parent])

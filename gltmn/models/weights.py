@@ -41,6 +41,9 @@ class Weights(ABC):
     def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
         """Learn from the modules' `logits`, the flat `targets` and the probabilities `p` that were predicted."""
 
+    def adapt(self, logits: Tensor, targets: Tensor, p: Tensor, share: float) -> None:  # noqa: B027
+        """Follow held-out text, if these are fast weights. The batch has this `share` of a usual one's tokens."""
+
     def advance(self) -> None:  # noqa: B027
         """Move past the last batch."""
 
@@ -82,6 +85,11 @@ class FastWeights(Weights, Slots):
 
     def predict(self, inputs: Tensor) -> Tensor:
         return self.current().unsqueeze(1).clone()
+
+    def adapt(self, logits: Tensor, targets: Tensor, p: Tensor, share: float) -> None:
+        before = self.slots["raw"].clone()
+        self.learn(logits, targets, p)
+        self.slots["raw"].lerp_(before, 1 - share)  # a whole step would overfit a small batch
 
     def append_copy(self, source: int) -> None:
         super().append_copy(source)

@@ -187,6 +187,7 @@ def _is_model_folder(path: Path) -> bool:
 def model_runs(folder: Path) -> list[ModelRun]:
     """Every model that has been started in `folder`, in the catalogue's order."""
     started = [ModelRun(path) for path in folder.glob("*") if _is_model_folder(path)]
+    started = [model for model in started if not model.config.get("saved")]  # by TrainedModel, which has no logs
     return sorted(started, key=lambda one: (one.model["order"], one.name != one.model["name"], one.name))
 
 # %% ../../nbs/runs/00_folder.ipynb #5a14c4e2
