@@ -6,7 +6,7 @@
 __all__ = ['check_form', 'check_causal']
 
 # %% ../nbs/13_causality.ipynb #f90b2d98
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from types import CellType, FunctionType
@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .errors import InputError
+from .fingerprint import is_library
 from .models.learner import Learner
 from .seeding import seeded
 
@@ -28,9 +29,16 @@ class _Detaching(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def _cells(learner: Learner) -> list[CellType]:
-    members = [*vars(learner).values(), *(one for kind in type(learner).__mro__ for one in vars(kind).values())]
-    cells = [cell for one in members if isinstance(one, FunctionType) for cell in one.__closure__ or ()]
+def _cells(learner: Learner, parts: Iterable[Any]) -> list[CellType]:
+    """The closed-over variables of the user's functions in `learner`'s classes and in its copied `parts`."""
+    holders = [vars(learner), *map(vars, type(learner).__mro__), *(part for part in parts if isinstance(part, dict))]
+    functions = [one for holder in holders for one in holder.values() if isinstance(one, FunctionType)]
+    cells = [
+        cell
+        for one in functions
+        if not is_library(one.__globals__.get("__name__", ""))
+        for cell in one.__closure__ or ()
+    ]
     return list({id(cell): cell for cell in cells if cell != CellType()}.values())
 
 
@@ -44,17 +52,19 @@ def _copy(thing: Any, memo: dict[int, Any]) -> Any:
 
 
 @contextmanager
-def _copied(learner: Learner) -> Iterator[Learner]:
-    copy, cells = object.__new__(type(learner)), _cells(learner)
-    memo, contents = {id(learner): copy}, [cell.cell_contents for cell in cells]
+def _on_copies(learner: Learner) -> Iterator[None]:
+    """Whatever `learner` does inside is undone."""
+    attributes, memo, closed_over = vars(learner), {id(learner): learner}, []
     try:
         with _Detaching():
-            vars(copy).update({name: _copy(value, memo) for name, value in vars(learner).items()})
-            for cell in cells:
-                cell.cell_contents = _copy(cell.cell_contents, memo)
-        yield copy
+            learner.__dict__ = {name: _copy(value, memo) for name, value in attributes.items()}
+            closed_over = [(cell, cell.cell_contents) for cell in _cells(learner, memo.values())]
+            for cell, content in closed_over:
+                cell.cell_contents = _copy(content, memo)
+        yield
     finally:
-        for cell, content in zip(cells, contents, strict=True):
+        learner.__dict__ = attributes
+        for cell, content in closed_over:
             cell.cell_contents = content
 
 # %% ../nbs/13_causality.ipynb #d17c2fe5
@@ -74,8 +84,8 @@ def check_causal(learner: Learner, inputs: Tensor, vocabulary: int, batch: int =
     """Refuse a `learner` whose predictions change with later `inputs`. `batch` is their number in the stream."""
 
     def predict(inputs: Tensor) -> Tensor:
-        with seeded(inputs.device, batch), _copied(learner) as copy:
-            check_form(log_p := copy.predict(inputs.clone()), (*inputs.shape, vocabulary))
+        with seeded(inputs.device, batch), _on_copies(learner):
+            check_form(log_p := learner.predict(inputs.clone()), (*inputs.shape, vocabulary))
             return log_p.detach().nan_to_num()
 
     expected, steps = predict(inputs), len(inputs)

@@ -98,13 +98,31 @@ def awkward_learner(vocabulary):
     return Awkward()
 
 
-def test_the_check_does_not_change_the_results(config):
+def hooked_learner(vocabulary):
+    """Its prediction reaches it through forward hooks, by way of itself and of a closed-over list."""
+
+    class Hooked(Learner):
+        def __init__(self):
+            self.network, self.outputs = nn.Embedding(vocabulary, vocabulary), (outputs := [])
+            self.network.register_forward_hook(lambda *arguments: outputs.append(arguments[-1]))
+            self.network.register_forward_hook(lambda *_: setattr(self, "calls", len(outputs)))
+
+        def predict(self, inputs):
+            self.network(inputs)
+            return (self.outputs[-1] / self.calls).log_softmax(2)
+
+        def learn(self, targets):
+            pass
+
+    return Hooked()
+
+
+@pytest.mark.parametrize("make", [awkward_learner, hooked_learner])
+def test_the_check_does_not_change_the_results(make, config):
     stream, found = make_stream(config()), []
     for checked in (False, True):
         torch.manual_seed(0)
-        found.append(
-            [loss for _, loss in learn_online(awkward_learner(len(stream.vocabulary)), stream, checked=checked)]
-        )
+        found.append([loss for _, loss in learn_online(make(len(stream.vocabulary)), stream, checked=checked)])
     assert found[0] == found[1]
 
 

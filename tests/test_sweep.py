@@ -82,6 +82,19 @@ def test_what_is_registered_reaches_the_workers(cluster, texts):
     assert result.failures.empty and result.table["perplexity"].nunique() == 2
 
 
+def test_a_model_from_a_notebook_has_the_same_hash_on_a_worker(cluster, texts, capsys):
+    exec(PLUGIN, {"__name__": "__main__", "keep": 3, "counts": [1]})
+    for _ in range(2):
+        result = sweep(
+            Config(**TINY, corpus=texts, models="unigram"), seeds=0, scheduler=cluster.scheduler_address, report=False
+        )
+    assert (
+        result.failures.empty
+        and "0 of 1 trials to run" in (said := capsys.readouterr().err)
+        and "has changed" not in said
+    )
+
+
 def test_one_command_runs_table_1(cluster, corpus, capsys):
     settings = {
         "hidden": 4,

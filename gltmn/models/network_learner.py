@@ -37,7 +37,8 @@ class NetworkLearner(Learner):
 
     def predict(self, inputs: Tensor) -> Tensor:
         self.inputs = inputs
-        self.logits, self._next = self.network(inputs, self.state) if self.recurrent else (self.network(inputs), None)
+        output = self.network(inputs, self.state) if self.recurrent else self.network(inputs)
+        self.logits, self._next = (output, None) if isinstance(output, Tensor) else output
         log_p: Tensor = self.logits.detach().float().log_softmax(2)
         return log_p
 

@@ -68,14 +68,16 @@ def plot_means(means: pd.DataFrame) -> Figure:
 
 # %% ../../nbs/report/04_sweep.ipynb #8518985f
 def _finding(means: pd.DataFrame, differences: pd.DataFrame, oracles: list[str]) -> str:
-    rivals = means[(means["metric"] == "perplexity") & ~means["model"].isin(oracles) & (means["seeds"] > 0)]
+    metric = means["metric"].iloc[0] if len(means) else ""
+    rivals = means[(means["metric"] == metric) & ~means["model"].isin(oracles) & (means["seeds"] > 0)]
     ranked = [row for _, row in rivals.sort_values("mean").drop_duplicates("model").iterrows()]
     if len(ranked) < 2:
         return ""
     best, second = ranked[:2]
-    finding = f"Of the models that are not told the class, {best['model']} has the lowest perplexity: {spell(best)}."
+    finding = f"Of the models that are not told the class, {best['model']} has the lowest {metric.replace('_', ' ')}: "
+    finding += f"{spell(best)}."
     pair = {(row["model"], row["settings"]) for row in (best, second)}
-    for row in differences[(differences["metric"] == "perplexity") & (differences["seeds"] > 1)].itertuples():
+    for row in differences[(differences["metric"] == metric) & (differences["seeds"] > 1)].itertuples():
         if {(row.model, row.settings), (row.other, row.other_settings)} == pair:
             verdict = "significant" if row.low * row.high > 0 else "not significant"
             finding += f" Its lead over {second['model']}, {abs(row.mean):.2f}, is {verdict} at the 95% level."
