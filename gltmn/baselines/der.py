@@ -29,7 +29,7 @@ def _cost(spec: ModuleSpec, reservoir: int, replays: int) -> Cost:
     presets={"quick/char": {"hidden": 192}, "word": {"reservoir": 100}},
     cost=_cost,
     baselines=["replay", "lstm"],
-    alpha=0.03,
+    alpha=0.3,
     beta=0.0,
 )
 class DER(NetworkLearner):

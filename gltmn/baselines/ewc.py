@@ -23,8 +23,8 @@ def _cost(spec: ModuleSpec) -> Cost:
     presets={"quick/char": {"hidden": 192}},
     cost=_cost,
     baselines=["lstm"],
-    strength=100.0,
-    horizon=500,
+    strength=1000.0,
+    horizon=30,
 )
 class EWC(NetworkLearner):
     saved = ("fisher", "anchors")

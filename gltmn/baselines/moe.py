@@ -38,7 +38,13 @@ def _cost(spec: ModuleSpec, max_modules: int | None, gate_hidden: int) -> Cost:
     return lstm_cost(spec, max_modules or 1, readings=12) + lstm_cost(replace(spec, hidden=gate_hidden, layers=1))
 
 
-@model("moe", about="mixture of the experts' probabilities, weighted by an LSTM gate", cost=_cost, baselines=["poe"])
+@model(
+    "moe",
+    about="mixture of the experts' probabilities, weighted by an LSTM gate",
+    presets={"quick/char": {"lr": 9e-3, "gate_lr": 1e-3}},
+    cost=_cost,
+    baselines=["poe"],
+)
 class MoE(NetworkLearner):
     network: GatedMixture
 
