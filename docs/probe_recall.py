@@ -28,7 +28,7 @@ from gltmn.models.recall import Context, Recall
 from gltmn.training import learn_online, log_entry
 
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
-FOLLOW, START = tracker.Tracker.follow, Recall.__init__
+FOLLOW, START = tracker.BatchTracker.follow, Recall.__init__
 
 
 def measure(config: Config, model: str, stream: Stream) -> dict[str, Any]:
@@ -45,11 +45,11 @@ def measure(config: Config, model: str, stream: Stream) -> dict[str, Any]:
     return row | ({"contexts": len(table), "purity": purity(table)} if isinstance(learner, Recall) else {})
 
 
-def follow_a_batch_late(self: tracker.Tracker, inputs: Any) -> Any:
+def follow_a_batch_late(self: tracker.BatchTracker, inputs: Any) -> Any:
     return np.tile(self.belief, (len(FOLLOW(self, inputs)), 1))
 
 
-def grow_by_the_clock(self: tracker.Tracker, place: int, size: int, batches: int) -> Any:
+def grow_by_the_clock(self: tracker.BatchTracker, place: int, size: int, batches: int) -> Any:
     """Every 50 batches, which is the paper's T, the last four start a new context."""
     counts = np.bincount(self.window[-4 * size :], minlength=self.counts[place].size)
     return None if batches % 50 else counts.reshape(self.counts[place].shape).astype(np.float32)
@@ -79,9 +79,9 @@ def ablation(news: Path) -> Iterator[dict[str, Any]]:
     recall, hybrid, stream = "gltmn-recall", "gltmn-hybrid", make_stream(config)
     variants: list[tuple[str, str, dict[str, Any], AbstractContextManager[Any]]] = [
         (recall, "whole", {}, nothing),
-        (recall, "recalls a batch late", {}, patch.object(tracker.Tracker, "follow", follow_a_batch_late)),
+        (recall, "recalls a batch late", {}, patch.object(tracker.BatchTracker, "follow", follow_a_batch_late)),
         (recall, "expects switches at their true rate", {}, patch.object(tracker, "_BETWEEN", 0.02)),
-        (recall, "grows by the clock", {}, patch.object(tracker.Tracker, "_novelty", grow_by_the_clock)),
+        (recall, "grows by the clock", {}, patch.object(tracker.BatchTracker, "_novelty", grow_by_the_clock)),
         (recall, "new modules start from nothing", {}, patch.object(Recall, "_grow", grow_from_nothing)),
         (recall, "recalls weights alone", {"stm": 4, "shared": 4, "hidden": 96}, nothing),
         (recall, "one context", {"max_modules": 1}, nothing),

@@ -121,10 +121,8 @@ class Model:
         """The parameters, other than the run's own, that make a difference to its results."""
         own = self.options.keys() - SPEC_PARAMETERS
         direct = {name for name, kind in self.entry.needs(self.entry.build).items() if not kind and name not in own}
-        return (
-            direct.union(self.entry.reads, *(one.reads() for one in self._settings))
-            & PARAMETERS.keys() - RUN_PARAMETERS
-        )
+        read = direct.union(self.entry.reads, *(one.reads() for one in self._settings))
+        return read.difference(RUN_PARAMETERS, *(one.ignores() for one in self._settings)) & PARAMETERS.keys()
 
     @property
     def limits(self) -> set[str]:

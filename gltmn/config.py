@@ -158,7 +158,9 @@ class _Parameters:
 
     # N-grams and replay
     ngram_order: int | Auto = _parameter(whole(most=32), "tokens of context of an n-gram model")
-    ngram_entries: int = _parameter(whole(10_000), "size limit of an n-gram model, at 16 bytes an entry", 4_000_000)
+    ngram_entries: int = _parameter(
+        whole(10_000), "size limit of an n-gram model, at about 40 bytes an entry", 4_000_000
+    )
     reservoir: int = _parameter(whole(), "past batches kept for replay", 1000)
     replays: int | Auto = _parameter(whole(most=10_000), "old batches replayed after each new one")
 
@@ -197,6 +199,10 @@ class Settings:
     def reads(self) -> set[str]:
         """The parameters that make a difference, given the values of the others."""
         return {parameter.name for parameter in fields(self)}
+
+    def ignores(self) -> set[str]:
+        """The parameters of the model's other parts that these values make unnecessary."""
+        return set()
 
     def code(self) -> dict[tuple[str, str], Any]:
         """The module kinds and policies that these values name, by what they are and their names."""

@@ -215,9 +215,13 @@ OTHER_VALUES = {"modules": "gru", "policy": "fifo", "solver": "adam", "normalize
 OTHER_VALUES |= {"dropout": 0.4, "cache_theta": 2, "cache_share": 0.4, "ngram_entries": 10_000, "stm": 1, "shared": 1}
 
 
-@pytest.mark.parametrize("name", MODEL_NAMES)
-def test_what_a_model_does_not_read_makes_no_difference(name):
-    chosen = resolve(Config(**TINY), name)
+@pytest.mark.parametrize(("name", "level"), [(name, "char") for name in MODEL_NAMES] + [("gltmn-hybrid", "byte")])
+def test_what_a_model_does_not_read_makes_no_difference(name, level):
+    given, vocabulary, batches = TINY, VOCABULARY, patterns(7)
+    if level == "byte":
+        given, vocabulary = TINY | {"corpus": ["text"]}, 256
+        batches = [(inputs.view(-1, 1), inputs.view(-1, 1).roll(-1)) for inputs, _ in batches]
+    chosen = resolve(Config(**given), name)
     unread = PARAMETERS.keys() - RUN_PARAMETERS - chosen.reads
-    other = resolve(Config(**TINY | {key: OTHER_VALUES.get(key, 3) for key in unread}), name)
-    assert train(other.build(VOCABULARY, 2), patterns(7)) == train(chosen.build(VOCABULARY, 2), patterns(7))
+    other = resolve(Config(**given | {key: OTHER_VALUES.get(key, 3) for key in unread}), name)
+    assert train(other.build(vocabulary, 2), batches) == train(chosen.build(vocabulary, 2), batches)

@@ -1,5 +1,6 @@
 """What gltmn-recall and gltmn-hybrid promise, on made-up languages."""
 
+import random
 from pathlib import Path
 from statistics import fmean
 
@@ -11,8 +12,10 @@ from torch.testing import assert_close
 
 from gltmn.analysis.contexts import context_table, delays
 from gltmn.analysis.memory import memory_history
+from gltmn.catalogue import make_learner
 from gltmn.experiment import Config, run
 from gltmn.explorer.browse import sample_classes
+from gltmn.models.tracker import BatchTracker
 from gltmn.modules.bank import Bank
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 from gltmn.trained import TrainedModel
@@ -126,3 +129,151 @@ def test_the_run_folder_tells_what_it_found(model):
         assert sum(character in texts[name] for character in text) > 80
     trained = TrainedModel(stored.path)
     assert trained.score(texts["b"][:2000]) == trained.score(texts["b"][:2000]) < 2
+
+
+MAIL = (
+    "Mar {} {}:{} relay smtpd: ",
+    "connect from host {}",
+    "queued as {} for delivery",
+    "disconnect after {} commands",
+)
+DISK = ("[{}.{}] storage/node-{} ", "wrote block {} to the journal", "flushed {} dirty pages", "checksum of {} is good")
+
+
+def log(source, lines, seed=0):
+    rng, (head, *messages) = random.Random(seed), source
+    return "".join(f"{head}{messages[n % len(messages)]}\n".format(*rng.choices(range(999), k=4)) for n in range(lines))
+
+
+def prose(letters, lines, seed=0):
+    """Lines of a made-up language, whose words do not depend on the `seed`."""
+    rng = random.Random(letters)
+    words = ["".join(rng.choices(letters, range(len(letters), 0, -1), k=rng.randint(2, 7))) for _ in range(2000)]
+    rng, weights = random.Random(seed), [1 / rank for rank in range(1, 2001)]
+    return "".join(" ".join(rng.choices(words, weights, k=18)) + "\n" for _ in range(lines))
+
+
+def on_one_row(model="gltmn-hybrid", **changes):
+    return make_learner(Config(**{"rows": 1, "level": "byte", "device": "cpu"} | changes), model, 256, classes=1)
+
+
+def byte_batches(text, steps=200):
+    tokens = torch.tensor(list(f"\n{text}".encode()))[:, None]
+    return list(zip(tokens[:-1].split(steps), tokens[1:].split(steps), strict=True))
+
+
+def notes(learner, batches):
+    found = []
+    for batch in batches:
+        train(learner, [batch])
+        found.append(learner.note)
+    return found
+
+
+ONE, TWO = "etaoinshrdlu", "aikmupzvjyog"
+SOURCES = [prose(ONE, 25), log(MAIL, 30), prose(TWO, 25), log(DISK, 30)]
+SMALL = {"hidden": 8, "embedding": 4}
+ONE_ROW = [("gltmn-hybrid", {}), ("gltmn-hybrid", SMALL | {"modules": "lstm"}), ("gltmn-recall", SMALL)]
+
+
+@pytest.mark.parametrize("steps", [73, 200])
+def test_one_row_finds_its_sources_and_recalls_them_within_a_line(steps):
+    again = [log(MAIL, 5, seed=1), prose(ONE, 3, seed=1), log(DISK, 5, seed=1), prose(TWO, 3, seed=1)]
+    learner = on_one_row()
+    followed = [one for note in notes(learner, byte_batches("".join(SOURCES + again), steps)) for one in note["heard"]]
+    start = len("".join(SOURCES))
+    for text, context in zip(again, (1, 0, 3, 2), strict=True):
+        assert set(followed[start + 20 : start + len(text)]) == {context}
+        start += len(text)
+    assert learner.tracker.ids.tolist() == [0, 1, 2, 3]
+
+
+def test_one_row_needs_no_line_breaks_and_no_bytes():
+    text = "".join(prose(letters, 25, seed) for seed, letters in enumerate((ONE, TWO, ONE))).replace("\n", " ")
+    found = [note["context"] for note in notes(on_one_row("gltmn-recall", level="char", **SMALL), byte_batches(text))]
+    assert (max(found), found[-1]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        log(MAIL, 40) + log((MAIL[0], "WARNING: lost the lock on /var/spool/{}, retrying"), 100) + log(MAIL, 20),
+        log(MAIL, 40) + log((MAIL[0], "refused {} as spam", "greylisted {}", "no such user {}"), 100),
+        prose(ONE, 30) + "ERROR: Buy quick wigwam fixings, by gum, for 99 kopecks!\n" * 100 + prose(ONE, 10, seed=1),
+        prose(ONE, 30) + prose(ONE, 40, seed=1).replace(" e", " wyvyx gumpf e").replace(" t", " Kyzyl t"),
+    ],
+    ids=["one message", "other messages", "one message in prose", "one topic"],
+)
+def test_a_burst_is_not_a_context(text):
+    assert {note["context"] for note in notes(on_one_row(), byte_batches(text))} == {0}
+
+
+def two_kinds_of_message_that_meet():
+    """One log, whose short header goes with messages of one kind, then of another, and then of every kind."""
+    first = [f"connection from host {word}" for word in ("opened", "closed", "refused")]
+    second = [f"scrubbing the volume {word}" for word in ("started", "paused", "done")]
+    others = [f"{word} said hello to the server" for word in prose(TWO, 3).split()]
+    head = "<{}> [{}/{}] # "
+    return log((head, *first), 20) + log((head, *second), 20) + log((head, *others), 150)
+
+
+def passing_oddity():
+    return prose(ONE, 40) + prose("etaoinshrdlu"[:5] + "kmzhsr", 14) + prose(ONE, 60, seed=1)
+
+
+def test_contexts_that_turn_out_to_be_one_are_merged_and_the_place_is_used_again():
+    learner = on_one_row()
+    found = notes(learner, byte_batches(two_kinds_of_message_that_meet()))
+    ((absorbed, survivor),) = [note["merged"] for note in found if "merged" in note]
+    assert {absorbed, survivor} == {0, 1} and set(found[-1]["heard"]) == {survivor}
+    last = notes(learner, byte_batches(log(MAIL, 30)))[-1]
+    assert (last["context"], last["place"]) == (2, absorbed)
+
+
+def test_a_small_context_that_never_returns_is_merged(monkeypatch):
+    monkeypatch.setattr("gltmn.models.tracker_stream._IDLE", 15)
+    found = notes(on_one_row(), byte_batches(passing_oddity()))
+    assert [note["merged"] for note in found if "merged" in note] == [[1, 0]]
+
+
+@pytest.mark.parametrize(("model", "changes"), ONE_ROW)
+def test_one_row_resumes_exactly_through_merging_growth_and_eviction(model, changes):
+    batches, broken = byte_batches(two_kinds_of_message_that_meet() + "".join(SOURCES)), []
+    changes = changes | {"max_modules": 3}
+    learner, whole = on_one_row(model, **changes), on_one_row(model, **changes)
+    for start in range(0, len(batches), 5):
+        broken += train(learner, batches[start : start + 5])
+        save_checkpoint(Path("checkpoint"), learner.state_dict(), {})
+        learner = on_one_row(model, **changes)
+        learner.load_state_dict(load_checkpoint(Path("checkpoint"))[0])
+    assert broken == train(whole, batches)
+    assert learner.tracker.ids.tolist() == whole.tracker.ids.tolist() and learner.tracker.ids.max() > 3
+
+
+@pytest.mark.parametrize(("model", "changes"), ONE_ROW)
+def test_on_one_row_a_switch_changes_neither_the_past_nor_a_sleeping_context(model, changes):
+    learner = on_one_row(model, **changes)
+    train(learner, byte_batches("".join(SOURCES)))
+    stay, leave = (byte_batches(text)[0][0] for text in (log(DISK, 9, seed=1), prose(ONE, 3, seed=1)))
+    expected = learner.predict(stay).clone()
+    before = [{name: tensor.clone() for name, tensor in c.learner.state_dict().items()} for c in learner.contexts]
+    for step in (1, 60, 120):
+        predicted = learner.predict(torch.cat((stay[:step], leave[: 200 - step])))
+        assert learner.likeliest_contexts[-1] == 0 and torch.equal(predicted[:step], expected[:step])
+    train(learner, byte_batches(log(DISK, 9, seed=1)))
+    same = [
+        all(map(torch.equal, old.values(), c.learner.state_dict().values()))
+        for old, c in zip(before, learner.contexts, strict=True)
+    ]
+    assert same == [True, True, True, False]
+
+
+def test_one_row_resumes_from_a_tracker_that_counted_in_lanes():
+    learner = on_one_row("gltmn-recall", level="char", **SMALL)
+    lanes = BatchTracker(3, learner.tracker.places)
+    for inputs, _ in byte_batches(SOURCES[0]):
+        lanes.follow(inputs.numpy())
+        lanes.learn()
+    learner.tracker.load_state_dict(lanes.state_dict())
+    assert learner.tracker.counts.sum() == lanes.counts.sum()
+    assert notes(learner, byte_batches(prose(ONE, 25, seed=1) + SOURCES[2]))[-1]["context"] == 1

@@ -65,10 +65,10 @@ class NGramSettings(Settings):
         return NGram(spec, self.ngram_order, self.ngram_entries, spec.rows, spec.device)
 
     def cost(self, spec: ModuleSpec, tables: int = 1) -> Cost:
-        dense = (self.ngram_order + 1) * spec.steps * spec.rows * spec.vocabulary
+        dense = spec.steps * spec.rows * spec.vocabulary
         entries = min(self.ngram_entries, (self.ngram_order + 1) * self.tokens)
-        memory = Allocation(tables * (16 * entries + 5 * dense), ("ngram_entries", "ngram_order"))
-        return Cost((memory,), traffic=20 * tables * dense, operations=300 * tables)
+        memory = Allocation(tables * (40 * entries + 8 * dense), ("ngram_entries", "ngram_order"))
+        return Cost((memory,), traffic=20 * tables * dense, operations=20 * tables)
 
 
 @dataclass(frozen=True)

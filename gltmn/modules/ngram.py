@@ -9,16 +9,125 @@ __all__ = ['NGram']
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
-from .counts import TOKEN, Counts, Integers, suffix_hashes
+from gltmn.modules.counts import (
+    TOKEN,
+    TOKEN_BITS,
+    Counts,
+    Doubles,
+    Floats,
+    Integers,
+    Table,
+    compiled,
+    find_block,
+    find_entry,
+    find_slot,
+    in_place,
+    increment,
+    inlined,
+    prefetch,
+    suffix_hashes,
+)
 from .interface import Modules, ModuleSpec
 from ..state import State, nest, part
 
 # %% ../../nbs/modules/08_ngram.ipynb #fd958d0e
-_RATE, _CLASSES = 0.1, np.arange(1, 5)
+@inlined
+def _count(table: Table, contexts: Integers, target: int, time: int, before: Integers) -> None:
+    """Count one `target`, and write the count that it had `before` at each order."""
+    amount = 1
+    for k in range(len(contexts) - 1, -1, -1):
+        before[k] = increment(table, find_slot(table.slots, contexts[k]), contexts[k], target, amount, time)
+        amount = 0 if before[k] else 1
 
 
+@in_place
+def _count_all(table: Table, contexts: Integers, targets: Integers, time: int, before: Integers) -> None:
+    for t in range(len(targets)):
+        _count(table, contexts[t], targets[t], time, before[t])
+
+
+@in_place
+def _look_up(table: Table, contexts: Integers, targets: Integers, counts: Integers) -> None:
+    """Write the `counts` [tokens, orders] of the `targets`."""
+    for t in range(len(targets)):
+        for k in range(contexts.shape[1]):
+            start, end = find_block(table.slots, contexts[t, k])
+            at = find_entry(table.entries, start, end, targets[t])
+            counts[t, k] = table.entries[at, 0] >> TOKEN_BITS if at < end else 0
+
+# %% ../../nbs/modules/08_ngram.ipynb #6c9c4bdf
+@inlined
+def _add_order(entries: Integers, discounts: Doubles, share: float, p: Floats, statistics: Doubles) -> float:
+    """Add `share` times the first term to `p`, write N₁ to N₄, 1/c and b in `statistics`, and return b."""
+    if len(entries) == 0:
+        statistics[5] = 1
+        return 1.0
+    total = packed = 0  # N₁ to N₃ are summed in one integer, 21 bits each
+    for at in range(len(entries)):
+        count = entries[at, 0] >> TOKEN_BITS
+        total, packed = total + count, packed + (1 << 21 * (min(count, 4) - 1))
+    ones, twos, threes, inverse = packed & 0x1FFFFF, packed >> 21 & 0x1FFFFF, packed >> 42 & 0x1FFFFF, 1 / total
+    more = len(entries) - ones - twos - threes
+    for at in range(len(entries)):
+        count = entries[at, 0] >> TOKEN_BITS
+        p[entries[at, 0] & TOKEN] += np.float32(share * inverse * (count - discounts[np.uint64(min(count, 4) - 1)]))
+    backoff: float = inverse * (discounts[0] * ones + discounts[1] * twos + discounts[2] * threes + discounts[3] * more)
+    statistics[0], statistics[1], statistics[2], statistics[3] = ones, twos, threes, more
+    statistics[4], statistics[5] = inverse, backoff
+    return backoff
+
+# %% ../../nbs/modules/08_ngram.ipynb #b3a6eaf3
+@in_place
+def _predict(
+    table: Table, contexts: Integers, known: Integers, time: int, discounts: Doubles,
+    p: Floats, unigram: Floats, statistics: Doubles, before: Integers,
+) -> None:  # fmt: skip
+    """Fill `p` [tokens, vocabulary] and `statistics` [tokens, orders, 6], both of which start at zero."""
+    for t in range(len(contexts)):
+        if t == 0 or (t <= len(known) and before[t - 1, 1] == 0):
+            start, end = find_block(table.slots, contexts[t, 0])
+            unigram[:] = 0
+            uniform = _add_order(table.entries[start:end], discounts[0], 1.0, unigram, statistics[t, 0]) / len(unigram)
+            for token in range(len(unigram)):
+                unigram[token] += np.float32(uniform)
+        else:
+            for n in range(6):
+                statistics[t, 0, n] = statistics[t - 1, 0, n]
+        share, row = 1.0, p[t]  # the share of the probability that the longer contexts have handed on
+        for k in range(contexts.shape[1] - 1, 0, -1):
+            start, end = find_block(table.slots, contexts[t, k])
+            share *= _add_order(table.entries[start:end], discounts[k], share, row, statistics[t, k])
+        for token in range(len(row)):
+            row[token] += np.float32(share) * unigram[token] + np.float32(1e-30)
+        if t < len(known):
+            _count(table, contexts[t], known[t], time, before[t])
+
+# %% ../../nbs/modules/08_ngram.ipynb #2911b77a
+_RATE = 0.1
+
+
+@compiled
+def _tune(discounts: Doubles, statistics: Doubles, counts: Integers, vocabulary: int) -> None:
+    """One step for `discounts`, given the `counts` [tokens, orders] with which the targets were predicted."""
+    tokens, orders = counts.shape
+    gradient, p = np.zeros(discounts.shape), np.full(orders + 1, 1 / vocabulary)
+    for t in range(tokens):
+        for k in range(orders):
+            kept = counts[t, k] - discounts[k, min(counts[t, k], 4) - 1] if counts[t, k] else 0.0
+            p[k + 1] = kept * statistics[t, k, 4] + statistics[t, k, 5] * p[k]
+        share = 1 / p[orders]
+        for k in range(orders - 1, -1, -1):
+            for j in range(4):
+                gradient[k, j] += share * statistics[t, k, 4] * statistics[t, k, j] * p[k]
+            if counts[t, k]:
+                gradient[k, min(counts[t, k], 4) - 1] -= share * statistics[t, k, 4]
+            share *= statistics[t, k, 5]
+    for k in range(orders):
+        for j in range(4):
+            discounts[k, j] = min(max(discounts[k, j] + _RATE * gradient[k, j] / tokens, 0.05), j + 0.999)
+
+# %% ../../nbs/modules/08_ngram.ipynb #3b2006bd
 class NGram(Modules):
     """One n-gram module, with `order` tokens of context and a table of at most `entries`."""
 
@@ -27,64 +136,44 @@ class NGram(Modules):
         self.order, self.counts = order, Counts(entries)
         self.discounts = np.tile([0.7, 1.1, 1.4, 1.6], (order + 1, 1))
         self.history = np.zeros((order, rows), np.int64)
-        self._kept, self._seen = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.int8)
-        self._entries: tuple[Integers, Integers] = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
         if iteration:
             return self.logits
         self._text = np.concatenate((self.history, inputs.cpu().numpy()))
-        self._contexts = suffix_hashes(self._text, self.order).reshape(self.order + 1, -1) & ~TOKEN  # [orders, tokens]
-        distinct, first, inverse = np.unique(self._contexts, return_index=True, return_inverse=True)
-        self._which, orders = inverse.reshape(self._contexts.shape), first // inputs.numel()
-
-        owners, tokens, counts = self.counts.following(distinct)
-        classes = np.minimum(counts, 4) - 1
-        totals = np.bincount(owners, counts, len(distinct))
-        self._sizes = np.bincount(4 * owners + classes, minlength=4 * len(distinct)).reshape(-1, 4)
-        self._totals = np.maximum(totals, 1)
-        handed_on = np.where(totals > 0, (self._sizes * self.discounts[orders]).sum(1) / self._totals, 1)
-        self._handed_on = handed_on[self._which]
-        # The share that reaches the uniform distribution, and then each order.
-        self._reach = np.vstack((self._handed_on[::-1].cumprod(0)[::-1], np.ones(inputs.numel())))
-        self._lay_out(
-            owners, tokens, (counts - self.discounts[orders[owners], classes]) / self._totals[owners], classes + 1
+        self._contexts = suffix_hashes(self._text, self.order).reshape(-1, self.order + 1)
+        self._known = self._text[self.order + 1 :].ravel() if self.rows == 1 else np.zeros(0, np.int64)
+        self._statistics, self._before = np.zeros((*self._contexts.shape, 6)), np.zeros_like(self._contexts)
+        table, time = self.counts.begin(self._contexts.size), self.counts.time + 1
+        p = np.zeros((len(self._contexts), self.spec.vocabulary), np.float32)
+        prefetch(table, self._contexts)
+        _predict(
+            table,
+            self._contexts,
+            self._known,
+            time,
+            self.discounts,
+            p,
+            np.empty_like(p[0]),
+            self._statistics,
+            self._before,
         )
-
-        reach = torch.tensor(self._reach.T, dtype=torch.float)
-        p = embedding_bag(
-            torch.tensor(self._which.T), torch.from_numpy(self._kept), mode="sum", per_sample_weights=reach[:, 1:]
-        )
-        self.logits = p.add_(reach[:, :1] / self.spec.vocabulary + 1e-30).to(self.device).log_()[None]
+        self.logits = torch.from_numpy(p[None]).to(self.device).log_()
         return self.logits
 
-    def _lay_out(self, owners: Integers, tokens: Integers, kept: np.ndarray, seen: Integers) -> None:
-        """Spread the entries over [contexts, vocabulary]. Clearing the last ones is cheaper than new zeros."""
-        self._kept[self._entries] = self._seen[self._entries] = 0
-        if len(self._kept) < self._which.size:
-            self._kept, self._seen = (
-                np.zeros((self._which.size, self.spec.vocabulary), kind) for kind in (np.float32, np.int8)
-            )
-        self._entries = owners, tokens
-        self._kept[self._entries], self._seen[self._entries] = kept, seen
-
-    def _tune(self, targets: np.ndarray, seen: np.ndarray) -> None:
-        p = np.full((self.order + 2, len(targets)), 1 / self.spec.vocabulary)
-        for k, kept in enumerate(self._kept[self._which, targets]):
-            p[k + 1] = kept + self._handed_on[k] * p[k]
-        change = self._sizes[self._which] * p[:-1, :, None] - (seen[..., None] == _CLASSES)
-        gradient = np.einsum("kt,ktj->kj", self._reach[1:] / self._totals[self._which] / p[-1], change) / len(targets)
-        self.discounts = np.clip(self.discounts + _RATE * gradient, 0.05, _CLASSES - 0.001)
-
     def count(self, targets: Tensor) -> None:
-        flat = targets.flatten().cpu().numpy()
-        seen = self._seen[self._which, flat]
-        self._tune(flat, seen)
-        keys, first, inverse = np.unique(self._contexts + flat, return_index=True, return_inverse=True)
-        new = np.zeros_like(seen, bool)
-        new.flat[first] = seen.flat[first] == 0
-        counted = np.vstack((new[1:], np.ones_like(new[0])))
-        self.counts.add(keys, np.bincount(inverse.ravel(), counted.ravel()).astype(np.int64))
+        flat, done = targets.cpu().numpy().flatten(), len(self._known)
+        if not (self.counts.provisional and np.array_equal(flat[:done], self._known)):
+            self.counts.begin(self._contexts.size)
+            done = 0
+        table, time = self.counts.table, self.counts.time + 1
+        predicted_with = self._before
+        if self.rows > 1:  # the whole batch was predicted with the counts as they stand now
+            predicted_with = np.empty_like(self._before)
+            _look_up(table, self._contexts, flat, predicted_with)
+        _count_all(table, self._contexts[done:], flat[done:], time, self._before[done:])
+        self.counts.commit(1)
+        _tune(self.discounts, self._statistics, predicted_with, self.spec.vocabulary)
 
     def advance(self) -> None:
         self.history = self._text[-self.order :]
