@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 import numpy as np
@@ -20,6 +20,7 @@ import pandas as pd
 from gltmn import catalogue
 from gltmn.analysis.contexts import purity
 from gltmn.config import Config
+from gltmn.data.batches import BaseStream
 from gltmn.data.stream import Stream, make_stream
 from gltmn.metrics import compute_metrics
 from gltmn.models import tracker
@@ -31,7 +32,7 @@ PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
 FOLLOW, START = tracker.BatchTracker.follow, Recall.__init__
 
 
-def measure(config: Config, model: str, stream: Stream) -> dict[str, Any]:
+def measure(config: Config, model: str, stream: BaseStream) -> dict[str, Any]:
     learner = catalogue.make_learner(config, model, len(stream.vocabulary), len(stream.classes))
     entries = [
         log_entry(stream, *step) | {"context": learner.note["context"] if isinstance(learner, Recall) else 0}
@@ -100,7 +101,7 @@ def ablation(news: Path) -> Iterator[dict[str, Any]]:
 def streams(news: Path) -> Iterator[dict[str, Any]]:
     config = Config(fragments=40, seed=1, device="cpu")
     lines = (news / "de.txt").read_text(encoding="utf-8").splitlines(keepends=True)
-    five = make_stream(replace(config, corpus=news, fragments=50))
+    five = cast(Stream, make_stream(replace(config, corpus=news, fragments=50)))
     order = np.array([0, 1, 2, 3] * 7 + [4, 0, 2, 4, 1, 3, 4, 2, 0, 4, 3, 1])
     cases = {
         "close: cs, sk, pl, sl": make_stream(replace(config, languages="cs,sk,pl,sl")),

@@ -52,7 +52,7 @@ def advance(learner: Any, targets: Tensor) -> None:
 
 def token_losses(learner: Any, text: Encoded, spec: ModuleSpec, level: str) -> pd.DataFrame:
     """A row a token: the `token`, its `loss` in nats, whether it is `unknown`, and any `context` that it is in."""
-    grid, losses, contexts = text.ids.to(spec.device)[:, None].repeat(1, spec.rows), [], []
+    grid, losses, contexts = text.ids.to(spec.device)[:, None].repeat(1, spec.rows), list[float](), list[int]()
     for inputs, targets in zip(grid[:-1].split(spec.steps), grid[1:].split(spec.steps), strict=True):
         losses += (-learner.predict(inputs).gather(2, targets[..., None])[:, 0, 0]).tolist()
         contexts += getattr(learner, "likeliest_contexts", [])

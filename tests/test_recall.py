@@ -217,10 +217,6 @@ def two_kinds_of_message_that_meet():
     return log((head, *first), 20) + log((head, *second), 20) + log((head, *others), 150)
 
 
-def passing_oddity():
-    return prose(ONE, 40) + prose("etaoinshrdlu"[:5] + "kmzhsr", 14) + prose(ONE, 60, seed=1)
-
-
 def test_contexts_that_turn_out_to_be_one_are_merged_and_the_place_is_used_again():
     learner = on_one_row()
     found = notes(learner, byte_batches(two_kinds_of_message_that_meet()))
@@ -230,10 +226,11 @@ def test_contexts_that_turn_out_to_be_one_are_merged_and_the_place_is_used_again
     assert (last["context"], last["place"]) == (2, absorbed)
 
 
-def test_a_small_context_that_never_returns_is_merged(monkeypatch):
+@pytest.mark.parametrize(("letters", "merges"), [(ONE[:6] + "kmz", [[1, 0]]), (TWO, [])])
+def test_a_small_context_that_never_returns_is_merged_unless_it_is_unlike_any_other(letters, merges, monkeypatch):
     monkeypatch.setattr("gltmn.models.tracker_stream._IDLE", 15)
-    found = notes(on_one_row(), byte_batches(passing_oddity()))
-    assert [note["merged"] for note in found if "merged" in note] == [[1, 0]]
+    found = notes(on_one_row(), byte_batches(prose(ONE, 40) + prose(letters, 14) + prose(ONE, 60, seed=1)))
+    assert any("parent" in note for note in found) and [note["merged"] for note in found if "merged" in note] == merges
 
 
 @pytest.mark.parametrize(("model", "changes"), ONE_ROW)

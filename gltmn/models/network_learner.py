@@ -27,6 +27,7 @@ class NetworkLearner(Learner):
         self.recurrent = len(inspect.signature(network.forward).parameters) > 1
         self.state: Any = None
         self._next: Any = None
+        self.logits: Tensor
 
     def extra_loss(self, loss: Tensor) -> Tensor | float:
         """What to add to the batch's cross-entropy `loss`. The score does not include it."""

@@ -116,9 +116,9 @@ def prefetch(table: Table, contexts: Integers) -> int:
     """Load these `contexts` into the processor's cache. Loads that do not wait for one another overlap."""
     total = 0
     for context in contexts.flat:
-        total += table.slots[_home(table.slots, context), 1]
+        total += table.slots[_home(table.slots, int(context)), 1]
     for context in contexts.flat:
-        total += table.entries[table.slots[_home(table.slots, context), 1], 0]
+        total += table.entries[table.slots[_home(table.slots, int(context)), 1], 0]
     return total
 
 # %% ../../nbs/modules/07_counts.ipynb #a9010a0e

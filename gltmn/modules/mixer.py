@@ -182,7 +182,7 @@ def _age(steps: int) -> int:
 
 
 @inlined
-def _surprise(nats: float) -> int:
+def _surprise(nats: float | np.float32) -> int:
     return min(int(3 * math.sqrt(max(nats, 0))), 11)
 
 
@@ -247,7 +247,7 @@ _WEIGHT_RATE, _WEIGHT_FLOOR, _VOTE_RATE, _VOTE_FLOOR, _KEEP = 0.02, 10.0, 0.05, 
 
 
 @inlined
-def _adagrad(pair: Floats, gradient: float, rate: float, floor: float) -> None:
+def _adagrad(pair: Floats, gradient: float | np.float32, rate: float, floor: float) -> None:
     pair[1] = _KEEP * pair[1] + gradient * gradient
     pair[0] -= rate * gradient / math.sqrt(pair[1] + floor)
 
