@@ -14,6 +14,7 @@ website:
       - sweep.ipynb
       - explore.ipynb
       - recall.ipynb
+      - addresses.ipynb
       - 09_extend.ipynb
       - section: Models
         contents: models/*

@@ -59,3 +59,23 @@ def browser():
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=Path(program), args=offline)
+
+
+@pytest.fixture
+def visit(browser):
+    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 800})
+    problems = []
+
+    def visit(path):
+        page = context.new_page()
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        page.on("pageerror", problems.append)
+        page.on("dialog", problems.append)
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+        page.goto(Path(path).resolve().as_uri())
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        return page
+
+    yield visit
+    context.close()
+    assert problems == []

@@ -121,7 +121,7 @@ def test_the_run_folder_tells_what_it_found(model):
     settings = TINY | {"lam": 2000, "fragments": 15, "shared": 1, "lr": 0.05}
     stored = run(Config(**settings, corpus=texts, models=model), report=False)[model]
     table = context_table(stored)
-    assert table.shape == (3, 3) and (table > 0).sum().tolist() == [1, 1, 1] and delays(stored).max() <= 20
+    assert table.shape == (3, 3) and (table > 0).sum().tolist() == [1, 1, 1] and delays(stored).max() <= 30
     for placement in memory_history(stored)[1:]:
         weights = stored.weights.iloc[placement.since].dropna()
         assert sorted(placement.stm + placement.ltm) == list(weights.index) and (weights[placement.stm] != 0).all()

@@ -13,26 +13,6 @@ from gltmn.experiment import Config, run
 from gltmn.report.page import write_report
 
 
-@pytest.fixture
-def visit(browser):
-    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 800})
-    problems = []
-
-    def visit(path):
-        page = context.new_page()
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-        page.on("pageerror", problems.append)
-        page.on("dialog", problems.append)
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-        page.goto(Path(path).resolve().as_uri())
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        return page
-
-    yield visit
-    context.close()
-    assert problems == []
-
-
 def test_pressing_play_moves_a_module_to_the_other_shelf(finished, visit):
     page = visit(finished.report)
     frozen = finished["gltmn"].events[0]["frozen"]
@@ -84,6 +64,22 @@ def test_names_stay_text_and_the_numbers_are_the_runs(finished, visit):
 def test_a_figure_that_cannot_be_drawn_becomes_a_sentence(changes, sentences, corpus, visit):
     text = visit(run(Config(**TINY | changes, corpus=corpus)).report).inner_text("body")
     assert [sentence for sentence in sentences if sentence not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "sentences"),
+    [
+        ({"level": "byte"}, ["fewest bits a byte", "3,600 bytes of the corpus", "Confusion by class"]),
+        ({"blur": 300}, ["blurred over up to 300 tokens"]),
+        ({"schedule": "one:1050"}, ["1,050 characters", "1 class on the schedule one:1050", "has no switch"]),
+        ({"schedule": "one:700,two:30,one:700"}, ["this class never makes up most of a batch"]),
+    ],
+)
+def test_a_stream_unlike_the_papers_is_described_and_not_compared_with_it(changes, sentences, corpus):
+    result = run(Config(**TINY | changes, corpus=corpus, models="gltmn,gltmn-recall"))
+    page = result.report.read_text(encoding="utf-8")
+    assert [sentence for sentence in sentences if sentence not in page] == []
+    assert 'class="paper"' not in page and "the paper's figures" not in page
 
 
 def test_runs_are_compared_without_being_touched(finished, corpus, visit, capsys):

@@ -29,6 +29,8 @@ def cache_gains(run: Run) -> dict[str, pd.DataFrame]:
 def plot_cache(run: Run, batches: int = 40) -> Figure:
     """The cache's gain in each class, and in the batches after a switch."""
     gains, names = cache_gains(run), [short(name, 12) for name in run.classes]
+    if not names:
+        raise NothingToShow("The documents have no labels, so the cache's gain cannot be shown by class.")
     lines = model_lines(gains)
     with new_figure(9, 3.6) as figure:
         left, right = figure.subplots(1, 2, sharey=True, width_ratios=[1, 1.1])

@@ -21,7 +21,7 @@ from plotly.subplots import make_subplots
 
 from .recovery import fragment_spans, smoothed_loss
 from .style import NothingToShow, class_colours, class_legend, legend, model_line, new_figure, short
-from .weights import served_class
+from .weights import module_colours
 from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/memory.ipynb #30e20b4b
@@ -62,28 +62,36 @@ def _cycles(model: ModelRun) -> list[Placement]:
 
 # %% ../../nbs/analysis/memory.ipynb #1bb0db54
 def _recalls(model: ModelRun) -> list[Placement]:
-    contexts, stm, shared = model.contexts, model.config["stm"], model.config["shared"]
-    extra = (
-        int(model.weights.iloc[0].count()) - stm
-    ) // 2  # experts beyond `stm`, as many shared as each context's own
-    common, each = shared + extra, stm - shared + extra
-    history, places, size = (
-        [Placement(0, list(range(common + each)), [], "context 0 is the only one")],
-        {0: 0},
-        common + each,
-    )
-    for now in contexts[contexts["context"] != contexts["context"].shift(fill_value=0)].itertuples():
-        own, new = [common + now.place * each + n for n in range(each)], now.context not in places
-        description, copies = f"context {now.context} recalled", {}
-        if new:
-            evicted = [context for context, place in places.items() if place == now.place]
-            description = f"new context {now.context}, copied from {now.parent:.0f}" + "".join(
-                f", evicts {old}" for old in evicted[-1:]
-            )
-            copies = {module: module + (places[now.parent] - now.place) * each for module in own}
-            places[now.context], size = now.place, max(size, common + (now.place + 1) * each)
-        ltm = [module for module in range(common, size) if module not in own]
-        history.append(Placement(now.Index + new, [*range(common), *own], ltm, description, copies))
+    contexts, widths = model.contexts, model.weights.count(axis=1).unique().tolist()
+    each = widths[1] - widths[0] if len(widths) > 1 else 0  # the log widens by one context's modules at a time
+    common, places, history = widths[0] - each, {0: 0}, list[Placement]()  # `places` of the live contexts
+
+    def modules(place: int) -> list[int]:
+        return [common + place * each + n for n in range(each)]
+
+    def note(since: int, context: int, description: str, copies: dict[int, int]) -> None:
+        ltm = [module for place in sorted(places.values()) if place != places[context] for module in modules(place)]
+        history.append(Placement(since, [*range(common), *modules(places[context])], ltm, description, copies))
+
+    note(0, 0, "context 0 is the only one", {})
+    moves = contexts.reindex(columns=["context", "place", "parent", "merged"])
+    moves = moves.assign(arrives=moves["context"] != moves["context"].shift(fill_value=0))
+    for now in moves[moves["arrives"] | moves["merged"].notna()].itertuples():
+        if now.context not in places:
+            description = f"new context {now.context}, copied from {now.parent:.0f}"
+            copies = dict(zip(modules(now.place), modules(places.get(now.parent, now.place)), strict=True))
+            for evicted in [context for context, place in places.items() if place == now.place]:
+                description += f", evicts {evicted}"
+                del places[evicted]
+            places[now.context] = now.place
+            note(now.Index + 1, now.context, description, copies)
+        elif now.arrives:
+            note(now.Index, now.context, f"context {now.context} recalled", {})
+        if isinstance(now.merged, list):
+            absorbed, surviving = now.merged
+            places.pop(absorbed, None)
+            present = surviving if now.context == absorbed else now.context
+            note(now.Index + 1, present, f"context {absorbed} merged into {surviving}", {})
     return history
 
 
@@ -91,6 +99,8 @@ def memory_history(model: ModelRun) -> list[Placement]:
     """Where the modules are at the start and after each move."""
     if not model.has_memory:
         raise NothingToShow(f"{model.name} has no long-term memory, so no module moves.")
+    if not model.has_weights or (model.has_contexts and model.contexts["place"].isna().any()):
+        raise NothingToShow(f"{model.name} does not log its modules, so they cannot be shown.")
     history = _recalls(model) if model.has_contexts else _cycles(model)
     return [placement for placement in history if placement.since < len(model.log)]
 
@@ -129,14 +139,14 @@ def memory_figure() -> go.Figure:
 def discs(
     stm: Sequence[int], ltm: Sequence[int], weights: np.ndarray, places: int, heaviest: float, parents: dict[int, int]
 ) -> dict[str, Any]:
-    """Where and how large each module is drawn, by id. One not made yet has weight NaN, and hides in its parent."""
+    """Where and how large each module is drawn, by id. One in neither memory has size 0, and hides in its parent."""
     spots = {m: (round((n + 0.5) / places, 4), y) for y, memory in ((1, stm), (0, ltm)) for n, m in enumerate(memory)}
     born = [module in spots for module in range(len(weights))]
     for module in range(len(weights)):
-        spots[module] = spots.get(module) or spots[parents[module]]
+        spots[module] = spots.get(module) or spots.get(parents.get(module, 0), (0.5, 0))
     x, y = zip(*(spots[module] for module in range(len(weights))), strict=True)
     widest = min(62.0, 800 / places)
-    sizes = np.nan_to_num(widest * np.sqrt(np.clip(np.abs(weights) / heaviest, 0.08, 1)))
+    sizes = np.where(born, np.nan_to_num(widest * np.sqrt(np.clip(np.abs(weights) / heaviest, 0.08, 1))), 0)
     return {
         "x": x,
         "y": y,
@@ -171,7 +181,7 @@ class MemoryView:
     def __init__(self, model: ModelRun) -> None:
         self.model, self.history, self.colours = model, memory_history(model), class_colours(model.classes)
         self._parents = {copy: parent for placement in self.history[::-1] for copy, parent in placement.copies.items()}
-        self._places = max(len(self.history[-1].stm), len(self.history[-1].ltm))
+        self._places = max(max(len(placement.stm), len(placement.ltm)) for placement in self.history)
         self._weights = model.weights.to_numpy()
         self._heaviest = max(float(np.nanquantile(np.abs(self._weights), 0.99)), 1e-6)
         self._loss = smoothed_loss(model, 600)
@@ -180,16 +190,16 @@ class MemoryView:
     def at(self, batch: int) -> list[dict[str, Any]]:
         """The figure's first three traces at `batch`: the modules, the cursor and the caption."""
         placement = self.history[bisect_left(self.history, batch + 1, key=lambda placement: placement.since) - 1]
-        name = _label(self.model.log["domain_name"].iloc[batch])
+        reading = f"Reading <b>{_label(self.model.log['domain_name'].iloc[batch])}</b> · " if self.colours else ""
         return [
             discs(placement.stm, placement.ltm, self._weights[batch], self._places, self._heaviest, self._parents),
             {"x": [batch, batch], "y": self._range},
-            {"text": [f"Reading <b>{name}</b> · {placement.description}"]},
+            {"text": [reading + placement.description]},
         ]
 
     def figure(self) -> go.Figure:
         figure, (modules, cursor, caption) = memory_figure(), self.at(0)
-        served = [self.colours[name] for name in served_class(self.model)]
+        served = module_colours(self.model)
         figure.add_scatter(**modules, **DISCS, ids=[str(module) for module in range(len(served))], marker_color=served)
         quiet = {"showlegend": False, "hoverinfo": "skip"}
         figure.add_scatter(**cursor, **quiet, mode="lines", line={"color": "black", "width": 2}, row=2, col=1)
@@ -273,32 +283,25 @@ def animate_memory(model: ModelRun, most: int = 300) -> go.Figure:
 # %% ../../nbs/analysis/memory.ipynb #ce4242ef
 def plot_timeline(model: ModelRun) -> Figure:
     """Where each module lived."""
-    history, served, colours = memory_history(model), served_class(model), class_colours(model.classes)
+    history, served, colours = memory_history(model), module_colours(model), class_colours(model.classes)
     edges, modules = np.array([placement.since for placement in history] + [len(model.log)]), len(served)
+    in_stm, in_ltm = np.zeros((2, modules, len(history) + 2), dtype=bool)
+    for number, placement in enumerate(history, 1):
+        in_stm[placement.stm, number] = in_ltm[placement.ltm, number] = True
     with new_figure(9, min(9, 1.9 + 0.2 * modules)) as figure:
         strip, ax = figure.subplots(2, sharex=True, height_ratios=[1, min(modules, 36) + 1])
         for name, spans in fragment_spans(model).items():
             strip.broken_barh(spans, (0, 1), color=colours[name], linewidth=0)
-        strip.set(yticks=[0.5], yticklabels=["text"], frame_on=False)
+        strip.set(yticks=[0.5], yticklabels=["text" if colours else ""], frame_on=False)
         strip.tick_params(length=0)
-        learning = np.zeros((modules, len(history) + 2), dtype=bool)
-        for number, placement in enumerate(history):
-            learning[placement.stm, number + 1] = True
-        for module, name in served.items():
-            starts, ends = edges[np.flatnonzero(np.diff(learning[module]))].reshape(-1, 2).T
-            ax.hlines(module, starts[0], edges[-1], color=colours[name], linewidth=1.2)
-            ax.broken_barh(
-                list(zip(starts, ends - starts, strict=True)), (module - 0.35, 0.7), color=colours[name], linewidth=0
-            )
-        for placement in history:
-            ax.vlines(
-                [placement.since] * len(placement.copies),
-                [*placement.copies],
-                [*placement.copies.values()],
-                color="black",
-                linestyle=":",
-                linewidth=1,
-            )
+        for module, colour in enumerate(served):
+            style: dict[str, Any] = {"color": colour, "rasterized": len(history) > 2000}
+            starts, ends = edges[np.flatnonzero(np.diff(in_ltm[module]))].reshape(-1, 2).T
+            ax.hlines([module] * len(starts), starts, ends, linewidth=1.2, **style)
+            starts, ends = edges[np.flatnonzero(np.diff(in_stm[module]))].reshape(-1, 2).T
+            ax.broken_barh(list(zip(starts, ends - starts, strict=True)), (module - 0.35, 0.7), linewidth=0, **style)
+        if copied := [(one.since, *pair) for one in history for pair in one.copies.items()]:
+            ax.vlines(*zip(*copied, strict=True), color="black", linestyle=":", linewidth=1)
         ax.set(
             xlabel="batch",
             ylabel="module",

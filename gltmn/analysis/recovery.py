@@ -20,6 +20,8 @@ from ..runs.folder import ModelRun
 # %% ../../nbs/analysis/recovery.ipynb #9042d816
 def after_switch(log: pd.DataFrame, batches: int = 15) -> pd.DataFrame:
     """The `mean`, standard error `sem` and `count` of the loss at each of the first `batches` batches of a fragment."""
+    if log["sequence"].nunique() == 1:
+        raise NothingToShow("The stream has no switch from one class to another, so there is no recovery curve.")
     half = second_half(log)
     curve = half["loss"].groupby(half.groupby("sequence").cumcount() + 1).agg(["mean", "sem", "count"])
     curve = curve[curve["count"] >= 2].head(batches)
@@ -63,11 +65,18 @@ def plot_recovery(models: Mapping[str, ModelRun], batches: int = 15) -> Figure:
     return figure
 
 # %% ../../nbs/analysis/recovery.ipynb #6fe581ce
-def fragment_spans(model: ModelRun) -> dict[str, list[tuple[int, int]]]:
-    """The first batch and the length of each fragment, by class."""
+def fragment_spans(model: ModelRun, most: int = 2000) -> dict[str, list[tuple[int, int]]]:
+    """The first batch and the length of each fragment, by class, sampled if there are more than `most`."""
     spans: dict[str, list[tuple[int, int]]] = {name: [] for name in model.classes}
-    for (_, name), batches in model.log.groupby(["sequence", "domain_name"]).indices.items():
-        spans[name].append((int(batches[0]), len(batches)))
+    log = model.log
+    fragments = log.drop_duplicates("sequence")
+    if len(fragments) > most:
+        sampled = log.iloc[:: -(-len(log) // most)]
+        fragments = sampled[sampled["domain"] != sampled["domain"].shift()]
+    lengths = np.diff(fragments.index, append=len(log)).tolist()
+    for start, length, name in zip(fragments.index, lengths, fragments["domain_name"], strict=True):
+        if name in spans:  # documents may have no labels
+            spans[name].append((start, length))
     return spans
 
 
@@ -92,7 +101,7 @@ def plot_stream(models: Mapping[str, ModelRun], points: int = 300) -> Figure:
             ax.plot(curve.index, curve, linewidth=1.1, zorder=100 - number, **lines[model.name])
         everything = pd.concat(curves)
         ax.set(xlabel="batch", ylabel="loss (nats a token)", xlim=(0, len(first.log)))
-        ax.set_ylim(0.97 * everything.min(), 1.08 * everything.quantile(0.99))
+        ax.set_ylim(0.97 * everything.min(), 1.08 * everything.quantile(0.99) + 1e-6)
         legend(figure, list(zip(models, ax.lines, strict=True)), "outside upper center")
         class_legend(figure, first.classes)
     return figure

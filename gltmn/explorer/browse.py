@@ -6,21 +6,28 @@
 __all__ = ['as_text', 'errors_to', 'Compare', 'Scrub', 'sample_classes', 'Sample']
 
 # %% ../../nbs/explorer/00_browse.ipynb #d63e1ec0
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from html import escape
+from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
 import plotly.graph_objects as go
+from matplotlib.figure import Figure
 
+from ..analysis.documents import plot_bits, plot_gain
 from ..analysis.memory import MemoryView
 from ..analysis.recovery import plot_recovery, plot_stream
-from ..analysis.style import class_colours, svg_address
-from ..analysis.weights import class_weights, served_class
+from ..analysis.style import NothingToShow, class_colours, svg_address
+from ..analysis.visits import plot_visits
+from ..analysis.weights import class_weights, context_weights, module_colours
 from ..errors import GltmnError
 from ..report import content
 from ..report.page import labelled_models
+from ..report.panels import best_tracker, shown_by_batch, shown_by_class
 from ..runs.folder import ModelRun, Run
 from ..trained import TrainedModel
 
@@ -38,6 +45,21 @@ def errors_to(message: widgets.HTML) -> Iterator[None]:
         message.value += as_text(str(error), "color: #CC3311")
 
 # %% ../../nbs/explorer/00_browse.ipynb #1b7f4656
+def _figures(runs: list[Run]) -> Iterator[tuple[Callable[[Any], Figure], object]]:
+    """Each figure to draw, with its subject."""
+    if with_classes := {label: model for label, model in labelled_models(runs).items() if model.classes}:
+        yield plot_recovery, with_classes
+    for run in runs:
+        if not run.first.ordered:
+            yield plot_stream, run.models
+            continue
+        yield plot_bits, run.models
+        if tracker := best_tracker(run):
+            yield plot_visits, tracker
+        if len(run.models) > 1:
+            yield plot_gain, run.models
+
+
 class Compare(widgets.VBox):  # type: ignore[misc]
     """The table and curves of the chosen runs."""
 
@@ -65,10 +87,36 @@ class Compare(widgets.VBox):  # type: ignore[misc]
             self.page.value = (
                 as_text(key + " ".join(content.findings(models))) + f"<table><tr>{'</tr><tr>'.join(cells)}</tr></table>"
             )
-            for draw, subject in [(plot_recovery, models), *((plot_stream, run.models) for run in runs)]:
-                self.page.value += f'<img src="{svg_address(draw(subject))}" style="max-width: 100%">'
+            for draw, subject in _figures(runs):
+                with errors_to(self.page):
+                    self.page.value += f'<img src="{svg_address(draw(subject))}" style="max-width: 100%">'
 
 # %% ../../nbs/explorer/00_browse.ipynb #ecb2317d
+def _position(model: ModelRun, batch: int) -> str:
+    now = model.log.iloc[batch]
+    if not model.ordered:
+        return f"Batch {batch}, fragment {now['sequence']}, class {now['domain_name']}, loss {now['loss']:.2f}"
+    documents = model.documents
+    row = documents["bytes"].cumsum().searchsorted(batch * model.config["steps"], side="right")
+    about = [
+        f"{name} {documents[name].iloc[row]}" for name in ("document", "time", "label", "context") if name in documents
+    ]
+    return f"Batch {batch}, {', '.join(about)}, {now['loss'] / math.log(2):.2f} bits a byte"
+
+
+def _passage(run: Run, batch: int) -> str:
+    """HTML of the batch's text, after what came before it in the same text."""
+    if batch >= len(run.text):
+        return as_text(f"The run folder keeps the text of only the first {len(run.text):,} batches.", "color: #777")
+    earlier, classes = np.arange(batch), run.first.log["domain"].to_numpy()
+    if not run.first.ordered:
+        earlier = earlier[classes[:batch] == classes[batch]]
+    gap = " " if run.first.config["level"] == "word" else ""
+    before = gap.join(run.text[n] for n in earlier[-1 if run.first.ordered else -3 :]) + gap
+    grey, marked = "color: #777", "background: #FDF3E3; color: black"
+    return as_text(before.replace("\n", " ¶ "), grey) + as_text(run.text[batch].replace("\n", " ¶ "), marked)
+
+# %% ../../nbs/explorer/00_browse.ipynb #5674795a
 class Scrub(widgets.VBox):  # type: ignore[misc]
     """A model at any batch of its run."""
 
@@ -82,13 +130,14 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
         self.run, self.model = run, model
         for figure in self.figures.children:
             figure.close()
-        self.view = MemoryView(model) if model.has_memory else None
+        self.view: MemoryView | None = None
+        self.weighted = shown_by_batch(model) and (shown_by_class(model) or not model.classes) and model.has_weights
+        with suppress(NothingToShow):
+            self.view = MemoryView(model) if self.weighted else None
         figures = [go.FigureWidget(self.view.figure().update_layout(height=430))] if self.view else []
-        if model.has_weights:
-            colours, reach = class_colours(model.classes), 1.05 * np.nanmax(np.abs(model.weights))
-            bars = go.FigureWidget(
-                go.Bar(x=list(model.weights), marker_color=[colours[name] for name in served_class(model)])
-            )
+        if self.weighted:
+            reach = 1.05 * np.nanmax(np.abs(model.weights))
+            bars = go.FigureWidget(go.Bar(x=list(model.weights), marker_color=module_colours(model)))
             bars.update_layout(template="simple_white", height=190, margin={"l": 60, "r": 20, "t": 10, "b": 40})
             figures.append(
                 bars.update_xaxes(title_text="module", dtick=1 + model.weights.shape[1] // 40).update_yaxes(
@@ -100,46 +149,35 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
         self._show()
 
     def _show(self) -> None:
-        batch, log = self.slider.value, self.model.log
-        now, same = log.iloc[batch], np.flatnonzero(log["domain"].iloc[: batch + 1] == log["domain"].iloc[batch])
-        gap = " " if self.model.config["level"] == "word" else ""
-        before, text = gap.join(self.run.text[n] for n in same[-4:-1]) + gap, self.run.text[batch]
-        self.text.value = (
-            as_text(
-                f"Batch {batch}, fragment {now['sequence']}, class {now['domain_name']}, loss {now['loss']:.2f}\n",
-                "font-weight: bold",
-            )
-            + as_text(before.replace("\n", " ¶ "), "color: #777")
-            + as_text(text.replace("\n", " ¶ "), "background: #FDF3E3; color: black")
-        )
+        batch = self.slider.value
+        self.text.value = as_text(f"{_position(self.model, batch)}\n", "font-weight: bold") + _passage(self.run, batch)
         if self.view:
             with self.figures.children[0].batch_update():
                 for trace, change in zip(self.figures.children[0].data, self.view.at(batch), strict=False):
                     trace.update(change)
-        if self.model.has_weights:
+        if self.weighted:
             self.figures.children[-1].data[0].y = self.model.weights.iloc[batch].fillna(0).tolist()
 
-# %% ../../nbs/explorer/00_browse.ipynb #3d7de79c
+# %% ../../nbs/explorer/00_browse.ipynb #3860bf19
+_MOST_SAMPLES = 50
+
+
 def sample_classes(model: ModelRun, tokens: int = 200, temperature: float = 0.8, seed: int = 0) -> dict[str, str]:
-    """Text for each class: under its mean mixture weights or, from an oracle, by its own module."""
+    """Text for each class or else context: under its mean mixture weights or, from an oracle, by its own module."""
     trained = TrainedModel(model.path, device="cpu")
+    write = partial(trained.sample, tokens=tokens, temperature=temperature, seed=seed)
     if model.oracle:
-        return {
-            name: trained.sample(label=name, tokens=tokens, temperature=temperature, seed=seed)
-            for name in model.classes
-        }
-    if not trained.modules:
-        return {"any class": trained.sample(tokens=tokens, temperature=temperature, seed=seed)}
+        return {name: write(label=name) for name in model.classes[:_MOST_SAMPLES]}
+    if not (trained.modules and model.has_weights and (model.classes or model.has_contexts)):
+        return {"any class" if model.classes else "any document": write()}
+    means = class_weights(model) if model.classes else context_weights(model).rename("context {}".format)
     # A copy made by the very last cycle never predicted, and so has no weight in the log.
-    means = class_weights(model).reindex(columns=range(trained.modules), fill_value=0)
-    return {
-        name: trained.sample(row.tolist(), tokens=tokens, temperature=temperature, seed=seed)
-        for name, row in means.iterrows()
-    }
+    means = means.reindex(columns=range(trained.modules), fill_value=0)
+    return {name: write(row.tolist()) for name, row in means.head(_MOST_SAMPLES).iterrows()}
 
 
 class Sample(widgets.VBox):  # type: ignore[misc]
-    """Text written by a trained model for each class."""
+    """Text written by a trained model for each class or context."""
 
     def __init__(self) -> None:
         self.temperature = widgets.FloatSlider(

@@ -9,8 +9,7 @@ __all__ = ['Live']
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, suppress
 from pathlib import Path
 
 import ipywidgets as widgets
@@ -20,13 +19,18 @@ import plotly.graph_objects as go
 from ..analysis.memory import DISCS, discs, memory_figure
 from ..analysis.style import class_colours, model_line
 from ..catalogue import model_names
-from ..config import Config
+from ..config import Config, is_documents
 from ..experiment import Plan
 from .browse import as_text, errors_to
 from ..models.learner import MemoryState, mixture_of
+from ..presets import BUILT_IN
 from ..runs.recorder import Step
 
 # %% ../../nbs/explorer/01_live.ipynb #d55ecfdf
+_FOR_CLASSES = {"languages": "en,fr,cs", "lam": "5000", "fragments": "30"}
+_FOR_DOCUMENTS = {"text_field": "text", "time_field": "", "label_field": "", "max_tokens": "200k"}
+
+
 def _memory(step: Step) -> MemoryState | None:
     return mixture.memory_state() if (mixture := mixture_of(step.learner)) else None
 
@@ -36,16 +40,11 @@ class Live(widgets.VBox):  # type: ignore[misc]
 
     def __init__(self, folder: Path, finished: Callable[[], None]) -> None:
         self.folder, self.finished, self.stopping = folder, finished, threading.Event()
-        self.controls = {
-            "corpus": widgets.Text("words", description="corpus"),
-            "languages": widgets.Text("en,fr,cs", description="languages"),
-            "models": widgets.Dropdown(options=model_names(), description="model"),
-            "lam": widgets.Text("5000", description="lam"),
-            "fragments": widgets.Text("30", description="fragments"),
-            "period": widgets.Text("5000", description="period"),
-            "hidden": widgets.Text("32", description="hidden"),
-            "seed": widgets.Text("0", description="seed"),
-        }
+        texts = {"corpus": "words", **_FOR_CLASSES, **_FOR_DOCUMENTS, "period": "5000", "hidden": "32", "seed": "0"}
+        self.controls = {name: widgets.Text(value, description=name) for name, value in texts.items()}
+        self.controls["models"] = widgets.Dropdown(options=model_names(), description="model")
+        self.controls["corpus"].observe(lambda _: self._show_controls(), "value")
+        self._show_controls()
         self.start, self.stop = (
             widgets.Button(description="Start", button_style="primary"),
             widgets.Button(description="Stop", disabled=True),
@@ -58,6 +57,23 @@ class Live(widgets.VBox):  # type: ignore[misc]
         controls = widgets.Box(list(self.controls.values()), layout={"flex_flow": "row wrap"})
         super().__init__([controls, widgets.HBox([self.start, self.stop]), self.status, self.figure])
 
+    def _corpus(self) -> str:
+        corpus = str(self.controls["corpus"].value)
+        with suppress(OSError):
+            if corpus not in BUILT_IN and not Path(corpus).exists() and (self.folder.parent / corpus).exists():
+                return str(self.folder.parent / corpus)
+        return corpus
+
+    def _show_controls(self) -> None:
+        unused = _FOR_CLASSES if is_documents(self._corpus()) else _FOR_DOCUMENTS
+        for name, control in self.controls.items():
+            control.layout.display = "none" if name in unused else None
+
+    def _config(self) -> Config:
+        self._show_controls()  # the file may have been made since its name was typed
+        given = {name: one.value for name, one in self.controls.items() if one.value and not one.layout.display}
+        return Config(**given | {"corpus": self._corpus(), "data_dir": self.folder.parent / "data"})
+
     def _begin(self) -> None:
         self.start.disabled, self.stop.disabled, self.status.value = True, False, ""
         self.stopping.clear()
@@ -67,8 +83,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
     def _work(self) -> None:
         try:
             with errors_to(self.status):
-                config = Config(**{name: control.value for name, control in self.controls.items()})
-                plan = Plan(replace(config, data_dir=self.folder.parent / "data"), self.folder)
+                plan = Plan(self._config(), self.folder)
                 with plan.claim():
                     done = not plan.unfinished() or self._train(plan)
                 self.status.value = as_text(
@@ -81,7 +96,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
 
     def _train(self, plan: Plan) -> bool:
         """Whether the run reached its end."""
-        losses, lately, drawn = dict[int, float](), np.zeros((len(plan.stream.classes), 0)), 0.0
+        losses, lately, drawn = dict[int, float](), np.zeros((len(plan.stream.classes) or 1, 0)), 0.0
         with closing(plan.steps(plan.config.models)) as steps:
             for step in steps:
                 losses[step.index] = step.loss
@@ -98,8 +113,8 @@ class Live(widgets.VBox):  # type: ignore[misc]
 
     def _draw(self, plan: Plan, step: Step, losses: dict[int, float], lately: np.ndarray) -> None:
         stream, every = plan.stream, 1 + len(losses) // 2000
-        name = stream.classes[stream.labels[step.index]]
-        self.status.value = as_text(f"Batch {step.index + 1} of {len(stream)}, reading {name}, loss {step.loss:.2f}")
+        reading = f", reading {stream.classes[stream.labels[step.index]]}" if stream.classes else ""
+        self.status.value = as_text(f"Batch {step.index + 1} of {len(stream)}{reading}, loss {step.loss:.2f}")
         modules, curve = self.figure.data
         with self.figure.batch_update():
             self.figure.layout.xaxis2.range = [0, len(stream)]
@@ -110,7 +125,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
             )
             if memory := _memory(step):
                 stm, ltm, weights = memory.stm, memory.ltm, np.array(memory.weights)
-                colours = list(class_colours(stream.classes).values())
+                colours = list(class_colours(stream.classes).values()) or ["#777777"]
                 modules.update(discs(stm, ltm, weights, max(len(stm), len(ltm)), max(abs(lately).max(), 0.3), {}))
                 modules.marker.color = [colours[label] for label in abs(lately).argmax(0)]
             else:

@@ -8,117 +8,28 @@ __all__ = ['labelled_models', 'write_report']
 # %% ../../nbs/report/03_page.ipynb #1949d2d5
 import hashlib
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
 from plotly.offline import get_plotlyjs
 
-from ..analysis.cache import plot_cache
-from ..analysis.contexts import describe_contexts, plot_contexts
-from ..analysis.memory import animate_memory, plot_timeline
-from ..analysis.recovery import plot_recovery, plot_stream
-from ..analysis.style import NothingToShow, svg_address
-from ..analysis.weights import cluster_fragments, fragment_weights, plot_clusters, plot_service, plot_weights
+from ..analysis.recovery import plot_recovery
+from ..config import read_parameter
 from ..errors import InputError
 from ..metrics import METRICS
 from . import content
+from .panels import best_tracker, describe_visits, panel, sections, shown_by_class
 from .template import render, save_page
 from ..runs.folder import ModelRun, Run
 
 # %% ../../nbs/report/03_page.ipynb #d4e399d4
-_CAPTIONS: dict[object, str] = {
-    plot_recovery: "Mean loss after a switch, as in the paper's Figure 2. Bands are ±1.96 standard errors over the "
-    "switches of the second half.",
-    plot_stream: "Loss over the whole stream, averaged in bins. Fragments are shaded by class.",
-    plot_cache: "What the cache saves, in the second half. Below zero, it does harm.",
-    plot_weights: "Mean weights in the last fragments of each class, as in the paper's Figure 3. Modules are ordered "
-    "by hierarchical clustering.",
-    plot_clusters: "Left: colour is the true class, and the digit is the cluster that k-means found without labels. "
-    "Right: cosine similarity, after removing what all classes share.",
-    plot_service: "Each class's mean weights. The strip above shows the class that each module serves most.",
-    animate_memory: "Press Play. A disc is a module: its area is its weight, a dark rim means a negative one, and its "
-    "colour is the class that it serves by the end.",
-    plot_contexts: "Above: where each context learned, coloured by the true class, which the model never sees.",
-    plot_timeline: "Where each module lived, coloured by the class that it serves by the end.",
-}
-
-
-@dataclass(frozen=True)
-class _Panel:
-    caption: str = ""
-    image: str = ""
-    animation: str = ""
-    nothing: str = ""
-
-
-def _panel(draw: Callable[[Any], Any], subject: object, more: str = "") -> _Panel:
-    caption = _CAPTIONS[draw] + more
-    try:
-        figure = draw(subject)
-    except NothingToShow as reason:
-        return _Panel(nothing=str(reason))
-    if isinstance(figure, Figure):
-        return _Panel(caption, image=svg_address(figure))
-    options = {"displayModeBar": False, "responsive": True}
-    return _Panel(
-        caption,
-        animation=figure.to_html(
-            options, auto_play=False, include_plotlyjs=False, full_html=False, default_height="620px"
-        ),
-    )
-
-# %% ../../nbs/report/03_page.ipynb #3fb56963
-def _weight_panels(model: ModelRun) -> list[_Panel]:
-    score = ""
-    with suppress(NothingToShow):
-        found = cluster_fragments(fragment_weights(model))
-        score = (
-            f" The clusters match the true classes with an adjusted Rand index of {found.adjusted_rand:.2f} (1 is "
-            f"perfect, 0 is chance). The classes' silhouette is {found.silhouette:.2f}."
-        )
-    return [_panel(plot_weights, model), _panel(plot_clusters, model, score), _panel(plot_service, model)]
-
-
-def _sections(run: Run) -> dict[str, list[_Panel]]:
-    sections = {"Recovery after a switch": [_panel(plot_recovery, run.models), _panel(plot_stream, run.models)]}
-    if any(model.model["name"].endswith("+cache") for model in run.models.values()):
-        sections["The cache"] = [_panel(plot_cache, run)]
-    mixture = next((model for model in run.models.values() if model.has_weights), None)
-    recalling = next((model for model in run.models.values() if model.has_contexts), None)
-    if mixture is None:
-        nothing = "No model in this run is a mixture, so there are no mixture weights or memory to show."
-        return sections | {"Inside the model": [_Panel(nothing=nothing)]}
-    sections[f"The mixture weights of {mixture.name}"] = _weight_panels(mixture)
-    for own in (m for m in run.models.values() if m.has_weights and not m.model["built_in"] and m is not mixture):
-        sections[f"The mixture weights of {own.name}"] = _weight_panels(own)
-    if mixture.has_memory and not mixture.has_contexts:
-        sections["Short-term and long-term memory"] = [_panel(animate_memory, mixture), _panel(plot_timeline, mixture)]
-    elif recalling is None:
-        sections["Short-term and long-term memory"] = [
-            _Panel(nothing="No model in this run has a long-term memory, so no module moves.")
-        ]
-    if recalling:
-        found = _panel(
-            plot_contexts, recalling, "".join(f" {describe_contexts(m)}" for m in run.models.values() if m.has_contexts)
-        )
-        sections[f"The contexts of {recalling.name}"] = [
-            found,
-            _panel(animate_memory, recalling),
-            _panel(plot_timeline, recalling),
-        ]
-    return sections
-
-# %% ../../nbs/report/03_page.ipynb #7d6a980d
 def _notes(runs: list[Run]) -> list[str]:
     notes = ["Each figure is from one seed, so small differences may be chance."]
     if any(run.first.config["corpus"] == "words" for run in runs):
         notes.append("The corpus words is drawn word by word from frequency lists. It has real words and no grammar.")
     if len({run.first.config["corpus_hash"] for run in runs}) > 1:
-        notes.append("These runs differ in their text or vocabulary, so their perplexities are not comparable.")
+        notes.append("These runs differ in their text or vocabulary, so their losses are not comparable.")
     for run in runs:
         notes += [f"{name} diverged in {run.name}, and is left out: {error}." for name, error in run.diverged.items()]
         if stopped := [name for name in run.unfinished if name not in run.diverged]:
@@ -135,38 +46,59 @@ def labelled_models(runs: Sequence[Run]) -> dict[str, ModelRun]:
         for name, model in run.models.items()
     }
 
-# %% ../../nbs/report/03_page.ipynb #489646b2
-def _page(runs: list[Run]) -> str:
-    models, parts = labelled_models(runs), list[dict[str, Any]]()
-    for run in runs:
-        tables = {metric: content.class_table(run, metric) for metric in METRICS}
-        about = {
-            "name": run.name,
-            "setting": content.setting(run),
-            "commands": content.commands(run),
-            "config": run.first.config,
-        }
-        parts.append(tables | about | {"sections": _sections(run)})
-    columns = dict.fromkeys(content.paper_column(run.first) for run in runs)
-    animated = any(panel.animation for part in parts for panels in part["sections"].values() for panel in panels)
+# %% ../../nbs/report/03_page.ipynb #e6d89653
+_QUOTING = {  # from the least text to the most
+    "none": "None of the documents' text is in this report.",
+    "words": "Of the documents' text, this report shows only the words that mark each context.",
+    "documents": "This report shows the words that mark each context, and quotes the most surprising documents.",
+}
+
+
+def _part(run: Run, quote: str | None) -> dict[str, Any]:
+    """What the page has for one run."""
+    allowed = (model.config.get("quote", "words") for model in run.models.values())
+    quote = quote or min(allowed, key=list(_QUOTING).index)
+    return {
+        "name": run.name,
+        "setting": content.setting(run),
+        "quoting": _QUOTING[quote] if run.first.ordered else "",
+        "by_class": {metric: content.class_table(run, metric) for metric in METRICS if shown_by_class(run.first)},
+        "sections": sections(run, quote),
+        "commands": content.commands(run),
+        "config": run.first.config,
+    }
+
+# %% ../../nbs/report/03_page.ipynb #7d6a980d
+def _page(runs: list[Run], quote: str | None) -> str:
+    models, parts = labelled_models(runs), [_part(run, quote) for run in runs]
+    with_classes = {label: model for label, model in models.items() if model.classes}
+    tracker = best_tracker(runs[0]) if len(runs) == 1 and runs[0].first.ordered else None
+    columns = dict.fromkeys(filter(None, (content.paper_column(run.first) for run in runs)))
+    animated = any(one.animation for part in parts for panels in part["sections"].values() for one in panels)
     return render(
         title=runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared",
-        findings=content.findings(models),
+        findings=content.findings(models) + ([describe_visits(tracker)] if tracker else []),
         notes=[f"Run {n} is {run.name}." for n, run in enumerate(runs, 1) if len(runs) > 1] + _notes(runs),
         overall=content.overall_table(models),
+        in_bytes=any("bits_per_byte" in model.metrics for model in models.values()),
+        labelled=bool(with_classes),
         paper=[
             f"its {'multilingual' if c.level == 'char' else 'multi-domain'} benchmark at λ = {c.lam:,}" for c in columns
         ],
-        comparison=_panel(plot_recovery, models) if len(runs) > 1 else None,
+        comparison=panel(plot_recovery, with_classes) if len(runs) > 1 and with_classes else None,
         runs=parts,
         plotly=get_plotlyjs() if animated else "",
     )
 
 
 def write_report(
-    runs: Sequence[Run | str | Path] | Run | str | Path, out: str | Path | None = None, quote: str = "words"
+    runs: Sequence[Run | str | Path] | Run | str | Path, out: str | Path | None = None, quote: str | None = None
 ) -> Path:
-    """Write the report of a run, or a comparison of several, and return its path."""
+    """Write the report of a run, or a comparison of several, and return its path.
+
+    `quote` is how much of the documents' text it may show: none, words or documents. None is the run's own choice.
+    """
+    quote = None if quote is None else read_parameter("quote", quote)
     opened = [
         run if isinstance(run, Run) else Run(run) for run in ([runs] if isinstance(runs, Run | str | Path) else runs)
     ]
@@ -175,4 +107,4 @@ def write_report(
     if out is None:
         digest = hashlib.sha256(b"\0".join(os.fsencode(run.path.resolve()) for run in opened)).hexdigest()[:8]
         out = opened[0].report if len(opened) == 1 else f"reports/comparison-{digest}.html"
-    return save_page(_page(opened), out)
+    return save_page(_page(opened, quote), out)

@@ -35,6 +35,13 @@ th:first-child, .text { text-align: left; }
 .text { white-space: normal; }
 .paper { display: inline-block; min-width: 3.6em; text-align: left; padding-left: .4em;
          color: #666; font-size: .85em; font-style: italic; }
+.listing.long { max-height: 42rem; overflow-y: auto; }
+.listing table { font-size: .88rem; }
+.listing th { position: sticky; top: 0; background: #fff; }
+.listing td { vertical-align: top; }
+.listing td:first-child { text-align: left; }
+.listing td.text { white-space: normal; overflow-wrap: anywhere; }
+.listing td.prose { min-width: 19em; width: 42%; }
 figure { margin: 1.5rem 0; }
 img { width: 100%; }
 pre { background: #f6f6f6; padding: .8rem 1rem; white-space: pre-wrap; font-size: .85rem; }
@@ -58,10 +65,27 @@ _MACROS = """
 </table></div>
 {% endmacro %}
 
+{% macro listing(columns) %}
+{% set styles = {"Label": "text", "Words that mark it": "text prose", "Begins": "text prose"} %}
+{% set rows = columns.values() | first | length %}
+<div class="wide listing{{ ' long' if rows > 30 }}"><table>
+  <thead><tr>{% for heading in columns %}
+    <th class="{{ styles.get(heading, '') }}">{{ heading }}</th>
+  {%- endfor %}</tr></thead>
+  <tbody>{% for n in range(rows) %}
+    <tr>{% for heading, cells in columns.items() -%}
+      <td class="{{ styles.get(heading, '') }}"><bdi>{{ cells[n] }}</bdi></td>
+    {%- endfor %}</tr>
+  {%- endfor %}</tbody>
+</table></div>
+{% if rows > 30 %}<p class="note">Scroll the table for all {{ rows }} rows.</p>{% endif %}
+{% endmacro %}
+
 {% macro show(panel) %}
 {% if panel.nothing %}<p class="nothing">{{ panel.nothing }}</p>{% else %}
 <figure>
   {% if panel.image %}<img src="{{ panel.image }}" alt="{{ panel.caption }}">
+  {% elif panel.table %}{{ listing(panel.table) }}
   {% else %}{{ panel.animation | safe }}{% endif %}
   <figcaption>{{ panel.caption }}</figcaption>
 </figure>{% endif %}
@@ -83,34 +107,45 @@ addEventListener("unhandledrejection", event => event.reason === undefined && ev
 # %% ../../nbs/report/02_template.ipynb #2702475e
 _RUNS = """
 <p class="lead">{{ findings | join(" ") }}</p>
-<p class="note">{% if not comparison %}{{ runs[0].setting }} {% endif %}{{ notes | join(" ") }}</p>
+{% set several = runs | length > 1 %}
+<p class="note">{% if not several %}{{ runs[0].setting }} {% endif %}{{ notes | join(" ") }}</p>
 
 <h2>Results</h2>
-{{ table(overall, "The second half of the stream. Lower is better, except for speed. "
-                  "The best model that is not told the class is in bold.") }}
-<p class="note"><i>(In brackets)</i>: the paper's figures for {{ paper | join(" and ") }}.
+{{ table(overall, ("Bits a byte count the whole stream, and the other losses its second half. " if in_bytes
+                   else "The second half of the stream. ") ~ "Lower is better, except for speed. The best model "
+                  ~ ("that is not told the class " if labelled else "") ~ "is in bold.") }}
+{% if paper %}<p class="note"><i>(In brackets)</i>: the paper's figures for {{ paper | join(" and ") }}.
   <b>They are from other data</b> and the paper's own sizes, so compare the order of the models, not the values.</p>
-<p class="note"><b>Confusion</b> counts the batches after a switch that are above the fragment's mean loss, each
-  weighted by its excess perplexity; a model that is always bad scores well, so read it beside perplexity.
+{% endif %}
+{% if in_bytes %}<p class="note"><b>Bits a byte</b> is the size that a compressor built on the model would reach, where
+  8 is no saving. Every model starts from nothing, and predicts each byte before it learns from it.</p>{% endif %}
+{% if labelled %}<p class="note"><b>Confusion</b> counts the batches after a switch that are above the fragment's mean
+  loss, each weighted by its excess perplexity; a model that is always bad scores well, so read it beside perplexity.
   <b>Perplexity at a switch</b> is that of a fragment's first 10 batches.
-  <b>Recovery</b> is the time to get under the class's previous mean loss.</p>
+  <b>Recovery</b> is the time to get under the class's previous mean loss.</p>{% endif %}
 {% if comparison %}{{ show(comparison) }}{% endif %}
 
-{% set h = "h3" if comparison else "h2" %}
+{% set h = "h3" if several else "h2" %}
 {% for run in runs %}
-  {% if comparison %}<h2>Run {{ loop.index }}: {{ run.name }}</h2><p class="note">{{ run.setting }}</p>{% endif %}
-  {{ table(run.perplexity, "Perplexity by class.") }}
-  {{ table(run.confusion, "Confusion by class.") }}
+  {% if several %}<h2>Run {{ loop.index }}: {{ run.name }}</h2><p class="note">{{ run.setting }}</p>{% endif %}
+  {% if run.by_class %}
+  {{ table(run.by_class.perplexity, "Perplexity by class.") }}
+  {{ table(run.by_class.confusion, "Confusion by class.") }}
   <details><summary>Perplexity at a switch, and recovery, by class</summary>
-    {{ table(run.ppl_at_switch, "Perplexity at a switch, by class.") }}
-    {{ table(run.recovery, "Recovery by class, in batches.") }}
+    {{ table(run.by_class.ppl_at_switch, "Perplexity at a switch, by class.") }}
+    {{ table(run.by_class.recovery, "Recovery by class, in batches.") }}
   </details>
+  {% endif %}
+  {% if run.quoting %}<p class="note">{{ run.quoting }} To change that, run <code>gltmn report RUN</code> with
+    <code>--quote none</code>, <code>--quote words</code> or <code>--quote documents</code>.</p>{% endif %}
   {% for heading, panels in run.sections.items() %}
     <{{ h }}>{{ heading }}</{{ h }}>
     {% for panel in panels %}{{ show(panel) }}{% endfor %}
   {% endfor %}
   <{{ h }}>How to reproduce it</{{ h }}>
-  <pre>{{ run.commands | join("\\n") }}</pre>
+  {% if run.config.get("own_stream") %}
+  <p>Build the same stream in Python, and pass it to <code>run</code> with the parameters in config.json.</p>
+  {% else %}<pre>{{ run.commands | join("\\n") }}</pre>{% endif %}
   <p class="note">Made with {{ run.config.versions.items() | map("join", " ") | join(", ") }}.
     The text's SHA-256 begins {{ run.config.corpus_hash[:16] }}. Each model's config.json has every parameter.
     Another processor or number of threads rounds differently, and the figures drift a little.</p>

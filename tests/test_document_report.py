@@ -1,0 +1,188 @@
+"""The report and the explorer on ordered documents."""
+
+import base64
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import made_up_text
+
+from gltmn.analysis.contexts import adjusted_rand, context_table, delays
+from gltmn.analysis.documents import baseline_of
+from gltmn.analysis.visits import context_visits
+from gltmn.errors import InputError
+from gltmn.experiment import Config, run
+from gltmn.explorer.app import Explorer
+from gltmn.extend import Learner, model
+from gltmn.report.page import write_report
+
+SMALL = {"hidden": 8, "embedding": 6, "stm": 2, "max_modules": 4, "period": 600, "device": "cpu"}
+LABELS = {"abcd": "<img src=x onerror=alert(1)>", "mnop": "=$x^$", "wxyz": "_日本語"}
+SECRET = "</td><script>alert('QUIXOTIC #7?')</script>"
+
+
+class Counting(Learner):
+    def __init__(self, spec):
+        self.counts = torch.full((spec.vocabulary, spec.vocabulary), 0.03)
+
+    def predict(self, inputs):
+        self.inputs, counts = inputs, self.counts[inputs]
+        return (counts / counts.sum(2, keepdim=True)).log()
+
+    def learn(self, targets):
+        self.counts.index_put_((self.inputs, targets), torch.tensor(1.0), accumulate=True)
+
+
+class Alphabets(Counting):
+    """Its context is the alphabet of the last letter. The second is 3 until batch 20, when it merges into 1."""
+
+    context = 0
+
+    def log_entries(self, batch):
+        numbers = dict.fromkeys(b"abcd", 0) | dict.fromkeys(b"mnop", 3 if batch < 20 else 1) | dict.fromkeys(b"wxyz", 2)
+        heard = []
+        for byte in self.inputs[:, 0].tolist():
+            self.context = numbers.get(byte, self.context)
+            heard.append(self.context)
+        return {"contexts": {"heard": heard, "context": heard[-1]} | ({"merged": [3, 1]} if batch == 20 else {})}
+
+
+@pytest.fixture
+def train():
+    model("counting", reads=())(Counting)
+    model("alphabets", reads=(), baselines=["counting"])(Alphabets)
+    return lambda corpus, **changes: run(
+        Config(corpus=corpus, **{"models": "counting,alphabets"} | changes), report=False
+    )
+
+
+@pytest.fixture
+def table():
+    """Seven visits of 30 documents, a day each, from 1620 on."""
+    lines = {letters: iter(made_up_text(letters, 0).splitlines()) for letters in LABELS}
+    order = [letters for letters in ("abcd", "mnop", "abcd", "wxyz", "mnop", "abcd", "wxyz") for _ in range(30)]
+    table = pd.DataFrame({"text": [next(lines[letters]) for letters in order], "source": [*map(LABELS.get, order)]})
+    table.loc[170, "text"] += SECRET
+    return table.assign(date=(np.datetime64("1620-11-01") + np.arange(len(table))).astype(str))
+
+
+def readable(path):
+    """The page, with the text of its figures."""
+    page = Path(path).read_text(encoding="utf-8")
+    return re.sub(r"data:image/svg\+xml;base64,([^\"]+)", lambda svg: base64.b64decode(svg[1]).decode(), page)
+
+
+def test_with_no_labels_it_shows_what_recurs_and_when(train, table, visit):
+    result = train(table, time_field="date")
+    visits = context_visits(result["alphabets"])
+    assert visits[["first", "visits", "documents"]].to_numpy().tolist() == [
+        ["1620-11-01", 3, 90], ["1620-12-01", 2, 60], ["1621-01-30", 2, 60],
+    ]  # fmt: skip
+    page = visit(write_report(result))
+    assert f"({result.table()['bits_per_byte'].min():.3f})" in page.inner_text(".lead")
+    assert "found 3 contexts, and the stream returns to all of them" in page.inner_text(".lead")
+    assert page.locator("thead th").all_inner_texts()[:2] == ["Model", "Bits a byte"]
+    assert page.locator("img").count() == 3 and page.locator(".nothing").count() == 0
+    assert {"90", "170"} <= set(page.locator(".listing").last.locator("td:first-child").all_inner_texts())
+    text = page.inner_text("body")
+    assert "Gain over counting" in text and "paper" not in text and "onfusion" not in text
+    assert ">1621<" in readable(result.report)
+
+
+def test_with_labels_the_delay_runs_from_the_byte_of_the_switch(train, table, visit):
+    result = train(table, label_field="source")
+    tracker = result["alphabets"]
+    assert adjusted_rand(tracker) == 1 and context_table(tracker).index.tolist() == [0, 1, 2]
+    assert delays(tracker).tolist() == [2] * 4  # the line break, and the first letter
+    page = visit(write_report(result))
+    assert page.locator("table").nth(1).locator("thead th").all_inner_texts()[1:] == list(LABELS.values())
+    assert "adjusted Rand index is 1.00" in page.inner_text(".lead") and page.locator(".paper").count() == 0
+    assert "Recovery after a switch" in page.inner_text("body") and ">=$x^$<" in readable(result.report)
+
+
+def test_the_delay_on_a_schedule_runs_from_the_token_of_the_switch(train):
+    texts = {letters: made_up_text(letters, 0) for letters in LABELS}
+    result = train(texts, level="byte", schedule="abcd:1030,wxyz:950,abcd:1090,wxyz:700", rows=1, steps=200)
+    assert delays(result["alphabets"]).between(2, 3).all()
+
+
+def test_it_quotes_no_more_than_was_allowed(train, table, visit):
+    result = train(table, quote="none")
+    word = max(result["alphabets"].quotes["words"]["2"][:3], key=len)
+
+    def shown(quote):
+        page = readable(write_report(result, quote=quote))
+        return [bool(re.search(rf"\b{word}\b", page)), "QUIXOTIC" in page]
+
+    assert shown(None) == shown("none") == [False, False]
+    assert shown("words") == [True, False] and shown("documents") == [True, True]
+    assert SECRET in visit(result.report).inner_text("body")
+    with pytest.raises(InputError, match="quote must be"):
+        write_report(result, quote="all")
+
+
+@pytest.mark.parametrize(
+    ("times", "label_field", "axis"),
+    [
+        (["2024-01-01"], "source", "bytes read"),
+        (["2024-01-01"] * 5, "", "bytes read"),
+        (["0001-01-01", "9999-12-31"], "", "5001"),
+        (["2024-01-01T10:00:01Z", "2024-01-01T10:00:09Z"], "", "10:00"),
+    ],
+)
+def test_the_smallest_streams_have_reports(train, times, axis, label_field):
+    table = pd.DataFrame({"text": "a", "date": times, "source": "one"})
+    page = readable(write_report(train(table, time_field="date", label_field=label_field)))
+    assert axis in page and "put every document in one context" in page
+
+
+@pytest.mark.parametrize(
+    ("changes", "sentences"),
+    [
+        ({"models": "gltmn,lstm+cache"}, ["memory of gltmn", "No model in this run tracks contexts"]),
+        ({"models": "independent", "label_field": "source"}, ["The oracle independent", "only one model"]),
+        ({"models": "gltmn-recall,ngram", "label_field": "source"}, ["gltmn-recall, against the labels"]),
+        ({"models": "ngram", "label_field": "date"}, ["There are 85 labels"]),
+    ],
+)
+def test_any_model_has_a_report_and_can_be_explored(train, table, changes, sentences):
+    result = train(table[:85], time_field="date", **SMALL, **changes)
+    page = readable(write_report(result))
+    assert [sentence for sentence in sentences if sentence not in page] == []
+
+    explorer = Explorer(result.path)
+    explorer.scrub.slider.value = explorer.scrub.slider.max
+    explorer.sample.button.click()
+    assert re.search(r"document \d+, time 1621-01-", explorer.scrub.text.value) and not explorer.message.value
+    assert "gltmn-sample" in explorer.sample.page.value and "<img" in explorer.compare.page.value
+
+
+def test_the_baseline_is_the_one_that_was_registered_or_else_the_weakest(train, table):
+    models = train(table[:30], models="counting,alphabets,lstm,ngram", **SMALL).models
+    assert baseline_of(models) == "counting"
+    del models["alphabets"]
+    assert baseline_of(models) == "lstm"
+
+
+def test_documents_and_classes_can_be_compared(train, table, finished):
+    page = readable(write_report([train(table), finished], "both.html"))
+    assert "no model is called best" in page and "the tokens are not bytes" in page and "Run 2: " in page
+
+
+def test_the_report_of_many_documents_and_contexts_stays_small(train, table):
+    """A made-up documents.csv stands in for the training."""
+    folder = Path(shutil.copytree(train(table, time_field="date").path, "long"))
+    random, count = np.random.default_rng(0), 200_000
+    documents = pd.DataFrame({"document": range(count), "bytes": 100, "bits": random.uniform(100, 300, count).round()})
+    documents["time"] = (np.datetime64("2020-01-01T00:00:00") + 60 * np.arange(count)).astype(str)
+    documents.to_csv(folder / "counting/documents.csv", index=False)
+    documents.assign(context=random.zipf(2, count) % 150).to_csv(folder / "alphabets/documents.csv", index=False)
+    for path in folder.glob("*/config.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"stream_tokens": 100 * count}))
+    report = write_report(folder)
+    assert report.stat().st_size < 1e6 and "the largest 100 of 150 contexts" in readable(report)
