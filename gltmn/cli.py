@@ -15,7 +15,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from .config import PARAMETERS, Config, read_parameter
+from .config import PARAMETERS, Config
 from .errors import GltmnError, InputError, unknown
 from .report.paper import TABLE_1
 
@@ -37,7 +37,7 @@ def _config(arguments: argparse.Namespace) -> Config:
 def _options(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
 
-# %% ../nbs/20_cli.ipynb #cccbffdc
+# %% ../nbs/20_cli.ipynb #1dca1720
 def _run(arguments: argparse.Namespace) -> None:
     config = _config(arguments)
     from gltmn.experiment import run
@@ -72,7 +72,7 @@ def _report(arguments: argparse.Namespace) -> None:
     if len(arguments.runs) == 1 and Path(arguments.runs[0], "sweep.json").exists():
         print(f"Report: {write_sweep_report(arguments.runs[0], arguments.out)}")
     else:
-        print(f"Report: {write_report(arguments.runs, arguments.out, read_parameter('quote', arguments.quote))}")
+        print(f"Report: {write_report(arguments.runs, arguments.out, arguments.quote)}")
 
 
 def _score(arguments: argparse.Namespace) -> None:
@@ -93,7 +93,7 @@ def _benchmark(arguments: argparse.Namespace) -> None:
     else:
         print(benchmark(config, arguments.batches, reference=not arguments.no_reference))
 
-# %% ../nbs/20_cli.ipynb #7ccacf2e
+# %% ../nbs/20_cli.ipynb #e63e4a9a
 def _add_cluster(parser: argparse.ArgumentParser, seeds: str) -> None:
     parser.add_argument("--seeds", help=f"seeds to report, like 0,1,2 or 0-4 (default: {seeds})")
     parser.add_argument("--scheduler", help="address of a Dask scheduler (default: a cluster on this machine)")
@@ -130,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="rebuild a run's or a sweep's report, or compare several runs")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or one sweep folder")
     report.add_argument("--out", help="the HTML file (default: RUN/report.html, or reports/comparison-HASH.html)")
-    report.add_argument("--quote", nargs="?", const=True, default="words", help=PARAMETERS["quote"].metadata["meaning"])
+    report.add_argument("--quote", nargs="?", const=True, help=PARAMETERS["quote"].metadata["meaning"])
     report.set_defaults(act=_report)
 
     score = commands.add_parser("score", help="compute the metrics of a CALM-format log")
