@@ -1013,8 +1013,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'gltmn.models.weights.UnitWeight.state_dict': ( 'models/weights.html#unitweight.state_dict',
                                                                                       'gltmn/models/weights.py'),
                                       'gltmn.models.weights.Weights': ('models/weights.html#weights', 'gltmn/models/weights.py'),
-                                      'gltmn.models.weights.Weights.adapt': ( 'models/weights.html#weights.adapt',
-                                                                              'gltmn/models/weights.py'),
                                       'gltmn.models.weights.Weights.advance': ( 'models/weights.html#weights.advance',
                                                                                 'gltmn/models/weights.py'),
                                       'gltmn.models.weights.Weights.learn': ( 'models/weights.html#weights.learn',

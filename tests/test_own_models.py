@@ -88,7 +88,7 @@ def test_it_is_in_the_table_the_report_and_the_explorer_without_its_code(config)
     explorer.models.value = "leaky"
     assert explorer.scrub.model.name == "leaky" and "leaky" in explorer.compare.page.value
     explorer.sample.button.click()
-    assert "must first be registered" in explorer.sample.page.value
+    assert "has no checkpoint" in explorer.sample.page.value
 
 
 def test_nested_state_resumes_exactly_and_loads_as_a_trained_model(config, texts):

@@ -94,7 +94,8 @@ def test_an_analysis_notebook_takes_a_run_folder(finished):
 
 
 def test_the_sweep_notebook_runs_a_local_cluster(corpus):
-    parameters = " ".join(f"-p {name} {shlex.quote(str(value))}" for name, value in (TINY | {"corpus": corpus}).items())
+    read = {name: TINY[name] for name in ("lam", "fragments", "hidden", "embedding", "device")} | {"corpus": corpus}
+    parameters = " ".join(f"-p {name} {shlex.quote(str(value))}" for name, value in read.items())
     status, screen = in_terminal(
         f"papermill nbs/sweep.ipynb {parameters} -p models lstm -p grid lr=0.01,0.02 -p seeds 0,1"
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import TINY, made_up_text, snapshot
+from learners import MODEL_NAMES
 
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
@@ -30,6 +31,17 @@ def test_every_token_is_scored_in_order(name, stored):
         assert list(start["loss"][:length]) == pytest.approx(list(whole["loss"][:length]), abs=1e-5)
     assert model.score(text[:-1] + "z") != model.score(text)
     assert model.score([text, "a"]) == [model.score(text), model.score("a")]
+
+
+@pytest.mark.parametrize("corpus", [TEXTS, TEXTS["one"].splitlines()[:10]], ids=["classes", "documents"])
+def test_every_model_scores_learns_and_writes(corpus):
+    names = [name for name in MODEL_NAMES if "independent" not in name]
+    result = run(Config(**TINY | {"lam": 200, "fragments": 2}, corpus=corpus, models=names), report=False)
+    for name in names:
+        model, text = TrainedModel(result[name].path), "abc de " * 40
+        before = model.score(text)
+        model.learn([text] * 3)
+        assert model.score(text) < before and model.sample(tokens=3), name
 
 
 def test_the_weights_follow_the_text_and_the_modules_stay_fixed(stored):

@@ -17,7 +17,7 @@ from ..modules.interface import ModuleSpec
 from ..modules.ngram import NGram
 from ..registry import model
 
-# %% ../../nbs/models/11_ngram.ipynb #6c62041f
+# %% ../../nbs/models/11_ngram.ipynb #6d66c602
 class Counting(Product):
     """A product of one module that only counts."""
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Product', 'logged_weights']
 
-# %% ../../nbs/models/03_product.ipynb #38b3a11a
+# %% ../../nbs/models/03_product.ipynb #abca853b
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .learner import Mixture
 from .memory import Cycle
-from .weights import UnitWeight, Weights, combine
+from .weights import FastWeights, UnitWeight, Weights, combine
 from ..modules.gpu.graphs import Graphs
 from ..modules.interface import Modules
 from ..state import State, nest, part
@@ -56,7 +56,7 @@ class _Steps:
         self.bank.advance()
         self.weights.advance()
 
-# %% ../../nbs/models/03_product.ipynb #34aa0ba7
+# %% ../../nbs/models/03_product.ipynb #101479cc
 class Product(_Steps, Mixture):
     """A weighted product of modules."""
 
@@ -88,7 +88,7 @@ class Product(_Steps, Mixture):
             self._learn(targets)
 
     def advance(self, targets: Tensor) -> None:
-        if not self.bank.dropping:
+        if isinstance(self.weights, FastWeights) and not self.bank.dropping:
             distinct, spec = targets.unique(dim=1).numel(), self.bank.spec  # rows may be copies of one text
             share = min(1, distinct / (spec.steps * spec.rows))
             self.weights.adapt(self._logits, targets.flatten(), self._combined.softmax(1), share)

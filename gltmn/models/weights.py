@@ -17,7 +17,7 @@ from ..modules.bank import Slots
 from ..modules.interface import uniform
 from ..state import State
 
-# %% ../../nbs/models/02_weights.ipynb #807731a2
+# %% ../../nbs/models/02_weights.ipynb #824f1842
 def combine(weights: Tensor, logits: Tensor) -> Tensor:
     """The weighted sum [tokens, vocabulary] of `logits` [modules, tokens, vocabulary].
 
@@ -40,9 +40,6 @@ class Weights(ABC):
     @abstractmethod
     def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
         """Learn from the modules' `logits`, the flat `targets` and the probabilities `p` that were predicted."""
-
-    def adapt(self, logits: Tensor, targets: Tensor, p: Tensor, share: float) -> None:  # noqa: B027
-        """Follow held-out text, if these are fast weights. The batch has this `share` of a usual one's tokens."""
 
     def advance(self) -> None:  # noqa: B027
         """Move past the last batch."""
@@ -69,7 +66,7 @@ class UnitWeight(Weights):
     def load_state_dict(self, state: State) -> None:
         pass
 
-# %% ../../nbs/models/02_weights.ipynb #a8096d9a
+# %% ../../nbs/models/02_weights.ipynb #c41c15ab
 class FastWeights(Weights, Slots):
     """One weight for each module, refitted on every batch."""
 
@@ -87,6 +84,7 @@ class FastWeights(Weights, Slots):
         return self.current().unsqueeze(1).clone()
 
     def adapt(self, logits: Tensor, targets: Tensor, p: Tensor, share: float) -> None:
+        """Follow held-out text. The batch has this `share` of a usual one's tokens."""
         before = self.slots["raw"].clone()
         self.learn(logits, targets, p)
         self.slots["raw"].lerp_(before, 1 - share)  # a whole step would overfit a small batch
