@@ -15,7 +15,10 @@ setup(
     packages=find_packages(include=["gltmn", "gltmn.*"]),
     package_data={"gltmn": ["py.typed"]},
     install_requires=settings["requirements"].split(),
-    extras_require={"dev": settings["dev_requirements"].split()},
+    extras_require={
+        "hf": settings["hf_requirements"].split(),
+        "dev": settings["dev_requirements"].split() + settings["hf_requirements"].split(),
+    },
     entry_points={
         "console_scripts": settings["console_scripts"].split(),
         "papermill.engine": settings["papermill_engines"].split(),

@@ -15,7 +15,7 @@ website:
       - explore.ipynb
       - recall.ipynb
       - addresses.ipynb
-      - 09_extend.ipynb
+      - 10_extend.ipynb
       - section: Models
         contents: models/*
       - section: Baselines
@@ -25,17 +25,17 @@ website:
       - section: Modules
         contents: modules/**
       - section: Foundations
-        contents: [00_errors.ipynb, 01_progress.ipynb, 02_state.ipynb, 02_seeding.ipynb]
+        contents: [00_errors.ipynb, 01_progress.ipynb, 03_state.ipynb, 02_seeding.ipynb]
       - section: Settings
-        contents: [03_readers.ipynb, 04_choices.ipynb, 05_presets.ipynb, 06_config.ipynb]
+        contents: [04_readers.ipynb, 05_choices.ipynb, 06_presets.ipynb, 07_config.ipynb]
       - section: The registry
-        contents: [07_cost.ipynb, 08_registry.ipynb, 10_fingerprint.ipynb, 11_catalogue.ipynb]
+        contents: [08_cost.ipynb, 09_registry.ipynb, 11_fingerprint.ipynb, 12_catalogue.ipynb]
       - section: Experiments
-        contents: [12_metrics.ipynb, 13_causality.ipynb, 14_training.ipynb, 15_experiment.ipynb, 16_scoring.ipynb, 16_trained.ipynb]
+        contents: [13_metrics.ipynb, 14_causality.ipynb, 15_training.ipynb, 16_experiment.ipynb, 17_scoring.ipynb, 18_trained.ipynb]
       - section: Run folders
         contents: runs/*
       - section: Sweeps
-        contents: [17_sweep.ipynb, 18_reproduce.ipynb]
+        contents: [19_sweep.ipynb, 20_reproduce.ipynb]
       - section: Trials
         contents: trials/*
       - section: Analysis
@@ -47,7 +47,7 @@ website:
       - section: Speed
         contents: bench/*
       - section: Commands
-        contents: [19_notebook.ipynb, 20_cli.ipynb, 21_papermill_hook.ipynb, 22_moves.ipynb]
+        contents: [21_notebook.ipynb, 22_cli.ipynb, 23_papermill_hook.ipynb, 24_moves.ipynb]
 
 format:
   html:

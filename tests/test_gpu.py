@@ -42,7 +42,7 @@ def on_gpu(batches):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_the_kernels_agree_with_the_plain_code(device):
     environment = os.environ | {"TRITON_INTERPRET": str(int(device == "cpu"))}
-    command = [sys.executable, ROOT / "tests/kernels.py", device]
+    command = [sys.executable, ROOT / "tests/triton_checks.py", device]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 

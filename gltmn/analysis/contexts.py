@@ -21,19 +21,20 @@ from .style import NothingToShow, class_colours, class_legend, counted, model_li
 from ..readers import split_schedule
 from ..runs.folder import ModelRun, surviving_contexts
 
-# %% ../../nbs/analysis/contexts.ipynb #0b2850f7
+# %% ../../nbs/analysis/contexts.ipynb #84da942b
 def _survivors(model: ModelRun) -> dict[int, int]:
     return surviving_contexts(model.contexts["merged"].dropna()) if "merged" in model.contexts else {}
 
 
 def _assigned(model: ModelRun) -> pd.DataFrame:
-    """The `context`, `class` and `length` of each document, in bytes, or of each batch, as 1."""
+    """The `context`, `class` and `length` of each document, in tokens, or of each batch, as 1."""
     if not model.has_contexts:
         raise NothingToShow(f"{model.name} does not track contexts.")
     if not model.classes:
         raise NothingToShow("The documents have no labels to set the contexts against.")
     if model.ordered:
-        return model.documents[["context", "label", "bytes"]].set_axis(["context", "class", "length"], axis=1)
+        table = model.documents
+        return pd.DataFrame({"context": table["context"], "class": table["label"], "length": model.document_tokens})
     context = model.contexts["context"].replace(_survivors(model))
     return pd.DataFrame({"context": context, "class": model.log["domain_name"], "length": 1})
 
@@ -94,7 +95,7 @@ def describe_contexts(model: ModelRun) -> str:
         f"and at most {waited.max():,}."
     )
 
-# %% ../../nbs/analysis/contexts.ipynb #c1aa3246
+# %% ../../nbs/analysis/contexts.ipynb #d0c1ea87
 def _draw_lanes(ax: Axes, model: ModelRun, lanes: pd.Index) -> None:
     assigned, colours = _assigned(model), class_colours(model.classes)
     ends = assigned["length"].cumsum()
@@ -111,7 +112,7 @@ def _draw_lanes(ax: Axes, model: ModelRun, lanes: pd.Index) -> None:
     for (name, context), spans in stretches("class", "context"):
         ax.broken_barh(spans.to_numpy(), (lanes.get_loc(context) - 0.4, 0.8), color=colours[name], **style)
     named = range(0, len(lanes), 1 + len(lanes) // 12)
-    ax.set(xlabel="bytes read" if model.ordered else "batch", ylabel="context")
+    ax.set(xlabel="tokens read" if model.ordered else "batch", ylabel="context")
     ax.set(xlim=(0, ends.iloc[-1]), ylim=(len(lanes) - 0.4, -1.8))
     ax.set_yticks([-1.2, *named], ["text", *map(str, lanes[named])])
     if model.ordered:

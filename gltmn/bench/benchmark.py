@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Measurement', 'one_step', 'checked_cost', 'full_grown', 'benchmark']
 
-# %% ../../nbs/bench/00_benchmark.ipynb #4e4ce930
+# %% ../../nbs/bench/00_benchmark.ipynb #346a5b75
 import resource
 import sys
 from collections.abc import Callable, Iterator
@@ -16,6 +16,7 @@ from statistics import median, quantiles
 
 import torch
 
+from .peft_loop import peft_twin
 from ..catalogue import Model, load_plugins, resolve
 from ..config import Config
 from ..cost import Cost, check_cost, memory_limit, pick_device, timed
@@ -23,8 +24,9 @@ from ..data.batches import BaseStream
 from ..data.stream import Batch, make_stream
 from ..errors import InputError
 from ..models.gltmn import plain_twin
-from ..models.learner import Learner, mixture_of
+from ..models.learner import Learner, Mixture, innermost, mixture_of
 from ..models.parts import SizeSettings
+from ..pretrained.recall import AdapterRecall
 
 # %% ../../nbs/bench/00_benchmark.ipynb #2ea2564d
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def one_step(learner: Learner, batches: Iterator[Batch], device: torch.device) -
     learner.predict(batch.inputs.to(device))
     learner.learn(batch.targets.to(device))
 
-# %% ../../nbs/bench/00_benchmark.ipynb #b68da200
+# %% ../../nbs/bench/00_benchmark.ipynb #a18de242
 def checked_cost(model: Model, stream: BaseStream, batches: int) -> Cost:
     """The estimate for `model`, which is refused if it could not finish these `batches`."""
     cost = model.cost(stream) or Cost()
@@ -81,12 +83,12 @@ def checked_cost(model: Model, stream: BaseStream, batches: int) -> Cost:
 
 def full_grown(model: Model, stream: BaseStream) -> Learner:
     learner, device = model.build(len(stream.vocabulary), len(stream.classes)), pick_device(model.values["device"])
-    if mixture := mixture_of(learner):
+    if isinstance(inner := innermost(learner), Mixture | AdapterRecall):
         batches = ((batch.inputs.to(device), batch.targets.to(device)) for batch in stream)
-        mixture.grow(SizeSettings.of(model.values | model.facts).grown, batches)
+        inner.grow(SizeSettings.of(model.values | model.facts).grown, batches)
     return learner
 
-# %% ../../nbs/bench/00_benchmark.ipynb #b956d86c
+# %% ../../nbs/bench/00_benchmark.ipynb #c7e34b1c
 def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Measurement:
     """Time this many batches of the first of `config`'s models."""
     if batches < 2:
@@ -103,7 +105,9 @@ def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Meas
     work: dict[str, Callable[[], object]] = {"tuned": step, "floor": partial(torch.mm, square, square)}
     size = mixture.modules if (mixture := mixture_of(learner)) else 1
     fits = reference and 3 * cost.memory < memory_limit(device)
-    if fits and (plain := plain_twin(learner, model.values | {"max_modules": size})):
+    if fits and (
+        plain := plain_twin(learner, model.values | {"max_modules": size}) or peft_twin(learner, model.values["lr"])
+    ):
         work["reference"] = partial(one_step, plain, cycle(stream), device)
         work["reference"]()
     times: dict[str, list[float]] = {"tuned": [], "floor": [], "reference": []}

@@ -91,17 +91,17 @@ class Compare(widgets.VBox):  # type: ignore[misc]
                 with errors_to(self.page):
                     self.page.value += f'<img src="{svg_address(draw(subject))}" style="max-width: 100%">'
 
-# %% ../../nbs/explorer/00_browse.ipynb #ecb2317d
+# %% ../../nbs/explorer/00_browse.ipynb #e7e9c1e3
 def _position(model: ModelRun, batch: int) -> str:
     now = model.log.iloc[batch]
     if not model.ordered:
         return f"Batch {batch}, fragment {now['sequence']}, class {now['domain_name']}, loss {now['loss']:.2f}"
     documents = model.documents
-    row = documents["bytes"].cumsum().searchsorted(batch * model.config["steps"], side="right")
+    row = model.document_tokens.cumsum().searchsorted(batch * model.config["steps"], side="right")
     about = [
         f"{name} {documents[name].iloc[row]}" for name in ("document", "time", "label", "context") if name in documents
     ]
-    return f"Batch {batch}, {', '.join(about)}, {now['loss'] / math.log(2):.2f} bits a byte"
+    return f"Batch {batch}, {', '.join(about)}, {now['loss'] / math.log(2):.2f} bits a token"
 
 
 def _passage(run: Run, batch: int) -> str:

@@ -66,7 +66,7 @@ class UnitWeight(Weights):
     def load_state_dict(self, state: State) -> None:
         pass
 
-# %% ../../nbs/models/02_weights.ipynb #c41c15ab
+# %% ../../nbs/models/02_weights.ipynb #71831902
 class FastWeights(Weights, Slots):
     """One weight for each module, refitted on every batch."""
 
@@ -83,10 +83,17 @@ class FastWeights(Weights, Slots):
     def predict(self, inputs: Tensor) -> Tensor:
         return self.current().unsqueeze(1).clone()
 
-    def adapt(self, logits: Tensor, targets: Tensor, p: Tensor, share: float) -> None:
+    @abstractmethod
+    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
+        """`learn`, where any fixed `offset` [tokens, vocabulary] is added to the weighted logits."""
+
+    def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
+        self.fit(logits, targets, p, None)
+
+    def adapt(self, logits: Tensor, targets: Tensor, p: Tensor, share: float, offset: Tensor | None = None) -> None:
         """Follow held-out text. The batch has this `share` of a usual one's tokens."""
         before = self.slots["raw"].clone()
-        self.learn(logits, targets, p)
+        self.fit(logits, targets, p, offset)
         self.slots["raw"].lerp_(before, 1 - share)  # a whole step would overfit a small batch
 
     def append_copy(self, source: int) -> None:
@@ -102,7 +109,7 @@ class FastWeights(Weights, Slots):
     def load_state_dict(self, state: State) -> None:
         self.load_slots(state)
 
-# %% ../../nbs/models/02_weights.ipynb #73f7cead
+# %% ../../nbs/models/02_weights.ipynb #be357622
 def _blocks(logits: Tensor, most: int = 1_500_000) -> list[slice]:
     """Runs of tokens with about `most` logits, to fit in a CPU's cache."""
     modules, tokens, vocabulary = logits.shape
@@ -123,15 +130,16 @@ class AdamWeights(FastWeights):
         self.steps, self.lr, self.count = steps, lr, torch.zeros((), device=device)
         self.slots |= {moment: torch.zeros(modules, device=device) for moment in ("mean", "square")}
 
-    def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
+    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
         _, tokens, vocabulary = logits.shape
-        blocks = [logits[:, block].flatten(1) for block in _blocks(logits)]
+        blocks = [(rows, logits[:, rows].flatten(1)) for rows in _blocks(logits)]
         start = -target_logits(logits, targets)
         raw, mean, square = (self.slots[name] for name in ("raw", "mean", "square"))
         for _ in range(self.steps):
             weights, gradient = self._weights(raw), start
-            for block in blocks:
-                p = (weights @ block).view(-1, vocabulary).softmax(1)
+            for rows, block in blocks:
+                z = (weights @ block).view(-1, vocabulary)
+                p = (z if offset is None else z + offset[rows]).softmax(1)
                 gradient = torch.addmv(gradient, block, p.view(-1), alpha=1 / tokens)
             if self.normalize:
                 gradient = weights * (gradient - weights @ gradient)
@@ -144,7 +152,7 @@ class AdamWeights(FastWeights):
         super().load_state_dict(state)
         self.count.copy_(state["count"])
 
-# %% ../../nbs/models/02_weights.ipynb #6a6c6c92
+# %% ../../nbs/models/02_weights.ipynb #e2c44dce
 class NewtonWeights(FastWeights):
     """Fast weights that take one damped Newton step a batch."""
 
@@ -167,7 +175,7 @@ class NewtonWeights(FastWeights):
         step: Tensor = torch.linalg.solve_ex(hessian, gradient)[0]
         return step
 
-    def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
+    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
         raw, at_targets = self.slots["raw"], target_logits(logits, targets)
         gradient, hessian = self._derivatives(logits, p, at_targets)
         if self.normalize:  # Gauss-Newton, through the softmax
@@ -181,5 +189,5 @@ class NewtonWeights(FastWeights):
         losses = -(weights @ at_targets)
         for block in _blocks(logits, 250_000):
             z = (weights @ logits[:, block].flatten(1)).view(len(weights), -1, logits.shape[2])
-            losses += z.logsumexp(2).sum(1) / len(targets)
+            losses += (z if offset is None else z + offset[block]).logsumexp(2).sum(1) / len(targets)
         raw.copy_(candidates.index_select(0, losses.argmin(0, keepdim=True))[0])

@@ -13,17 +13,19 @@ from torch import Tensor
 
 from ..state import State, nest
 
-# %% ../../nbs/modules/01_adam.ipynb #cfa975ec
+# %% ../../nbs/modules/01_adam.ipynb #fa57e06f
 class Adam:
     """`torch.optim.Adam` for these named `parameters`."""
 
-    def __init__(self, parameters: State, lr: float) -> None:
+    def __init__(self, parameters: State, lr: float, momentum: float = 0.9) -> None:
         self.parameters = list(parameters.values())
         self.means = {name: torch.zeros_like(value) for name, value in parameters.items()}
         self.squares = {name: torch.zeros_like(value) for name, value in parameters.items()}
         self.counts = [value.new_zeros((), dtype=torch.float) for value in self.parameters]
         on_gpu = any(value.is_cuda for value in self.parameters)
-        self.optimiser = torch.optim.Adam([{"params": self.parameters}], lr, fused=True, capturable=on_gpu)
+        self.optimiser = torch.optim.Adam(
+            [{"params": self.parameters}], lr, (momentum, 0.999), fused=True, capturable=on_gpu
+        )
         for (name, value), count in zip(parameters.items(), self.counts, strict=True):
             self.optimiser.state[value] = {"step": count, "exp_avg": self.means[name], "exp_avg_sq": self.squares[name]}
 

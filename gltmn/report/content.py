@@ -17,7 +17,7 @@ from ..metrics import METRICS, metric_names
 from .paper import PaperColumn
 from ..runs.folder import ModelRun, Run
 
-# %% ../../nbs/report/01_content.ipynb #b1a670d2
+# %% ../../nbs/report/01_content.ipynb #777fc197
 def _documents(model: ModelRun) -> str:
     config, table = model.config, model.documents
     order = "in the order given"
@@ -25,12 +25,12 @@ def _documents(model: ModelRun) -> str:
         order = f"in order of time, from {table['time'].iloc[0]} to {table['time'].iloc[-1]}"
     source = "" if config["corpus_in_memory"] else f" of the corpus {config['corpus']}"
     labels = f"{counted(len(model.classes), 'label')}, used only for scoring" if model.classes else "no labels"
-    return f"{counted(len(table), 'document')}{source}, {order}, with {config['stream_tokens']:,} bytes and {labels}."
+    return f"{counted(len(table), 'document')}{source}, {order}, with {table['bytes'].sum():,} bytes and {labels}."
 
 
 def _classes(model: ModelRun) -> str:
     config, classes = model.config, counted(len(model.classes), "class", "classes")
-    unit = {"char": "characters", "word": "words", "byte": "bytes"}[config["level"]]
+    unit = {"char": "characters", "word": "words", "byte": "bytes", "subword": "tokens"}[config["level"]]
     tokens = config.get("stream_tokens") or len(model.log) * config["steps"] * config["rows"]
     if config.get("own_stream"):
         return f"{tokens:,} {unit} of {classes}, in a stream that was built in Python."
@@ -44,6 +44,10 @@ def _classes(model: ModelRun) -> str:
 def setting(run: Run) -> str:
     """What the models were trained on."""
     stream = _documents(run.first) if run.first.ordered else _classes(run.first)
+    if backbone := run.first.config.get("backbone"):
+        stream += (
+            f" The backbone is {backbone}, and perplexity is over its tokens. It may have seen public text in training."
+        )
     return f"{stream} Preset {run.first.config['preset']}, seed {run.first.config['seed']}."
 
 # %% ../../nbs/report/01_content.ipynb #1ad0743f
@@ -131,7 +135,7 @@ def findings(models: dict[str, ModelRun]) -> list[str]:
     confusion = f"{'the least' if len(rivals) > 1 else 'a'} confusion after a switch"
     return [*_on_bits(models), f"{steadiest} has {confusion} ({number(rivals[steadiest].metrics['confusion'])})."]
 
-# %% ../../nbs/report/01_content.ipynb #cf3a4bb1
+# %% ../../nbs/report/01_content.ipynb #6f6d57c7
 @dataclass(frozen=True)
 class Cell:
     ours: str
@@ -142,7 +146,7 @@ class Cell:
 def paper_column(model: ModelRun) -> PaperColumn | None:
     """The paper's results on the stream most like this one, if any is like it."""
     config = model.config
-    unlike = any(config.get(name) for name in ("ordered", "schedule", "blur", "own_stream"))
+    unlike = any(config.get(name) for name in ("ordered", "schedule", "blur", "own_stream", "backbone"))
     if unlike or config["level"] == "byte" or (config["steps"], config["rows"]) != (20, 10):
         return None
     return PaperColumn.nearest(config["level"], config["lam"])

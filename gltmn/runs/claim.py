@@ -24,7 +24,7 @@ from ..fingerprint import shallow_hash
 from .folder import ModelRun, model_runs
 from .identity import INCIDENTAL
 
-# %% ../../nbs/runs/03_claim.ipynb #37592a1a
+# %% ../../nbs/runs/03_claim.ipynb #593b1491
 _STREAM = ("lam", "fragments", "seed", "steps", "rows", "level")
 # What a run had if its config.json is older than the parameter. The other newer ones do not bear on its models.
 _BEFORE = {"modules": "lstm", "policy": "paper"}
@@ -37,8 +37,14 @@ def _changed(old: Mapping[str, Any], new: Mapping[str, Any], names: Collection[s
 
 
 def _stream_changes(old: ModelRun, new: Mapping[str, Any], stream: BaseStream) -> list[str]:
+    if _changed(old.config, new, ["backbone_hash"]):
+        was, now = (
+            "{backbone} (revision {backbone_revision!r}, hash {backbone_hash:.8})".format_map(one)
+            for one in (old.config, new)
+        )
+        return [f"the backbone was {was}, and is now {now}"]
     documents = old.ordered and isinstance(stream, DocumentStream)
-    if changes := _changed(old.config, new, ("seed", "steps") if documents else _STREAM):
+    if changes := _changed(old.config, new, ("seed", "steps", "level") if documents else _STREAM):
         return changes
     digest, problem = new["corpus_hash"], "the text of the corpus has changed"
     if old.ordered and isinstance(stream, DocumentStream):

@@ -23,13 +23,13 @@ from torch import Tensor
 from ..data.documents import Document, DocumentStream
 from .folder import replacing, spreadsheet_text, surviving_contexts, write_json
 
-# %% ../../nbs/runs/05_documents.ipynb #040a7b9d
+# %% ../../nbs/runs/05_documents.ipynb #00d96d5d
 class Pieces:
     """Cuts the losses of `stream`'s batches, from number `start` on, at the ends of documents."""
 
     def __init__(self, stream: DocumentStream, start: int = 0) -> None:
         self.at = start * stream.steps
-        self.ends = dropwhile(self.at.__ge__, accumulate(document.size for document in stream.documents()))
+        self.ends = dropwhile(self.at.__ge__, accumulate(document.tokens for document in stream.documents()))
         self.end = self.at
 
     def __call__(self, losses: Tensor) -> list[float]:
@@ -45,7 +45,7 @@ class Pieces:
         )
         return bits
 
-# %% ../../nbs/runs/05_documents.ipynb #6f41bc08
+# %% ../../nbs/runs/05_documents.ipynb #81a8115c
 def _lines(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
         yield from map(json.loads, file)
@@ -59,13 +59,13 @@ def _contexts(path: Path) -> Iterator[int]:
 
 def _scored(folder: Path, stream: DocumentStream) -> Iterator[tuple[Document, int, float, int | None]]:
     """Each document, with the offset of its first byte, its bits and its context."""
-    pieces, start = chain.from_iterable(_lines(folder / "pieces.jsonl")), 0
+    pieces, first_token, first_byte = chain.from_iterable(_lines(folder / "pieces.jsonl")), 0, 0
     contexts = _contexts(path) if (path := folder / "contexts.jsonl").exists() else None
     for document in stream.documents():
-        batches = (start + document.size - 1) // stream.steps - start // stream.steps + 1
-        context = Counter(islice(contexts, document.size)).most_common(1)[0][0] if contexts else None
-        yield document, start, sum(islice(pieces, batches)), context
-        start += document.size
+        batches = (first_token + document.tokens - 1) // stream.steps - first_token // stream.steps + 1
+        context = Counter(islice(contexts, document.tokens)).most_common(1)[0][0] if contexts else None
+        yield document, first_byte, sum(islice(pieces, batches)), context
+        first_token, first_byte = first_token + document.tokens, first_byte + document.size
 
 # %% ../../nbs/runs/05_documents.ipynb #9abe1b56
 _LEAST_DOCUMENTS, _SAMPLED_BYTES = 5, 300_000
@@ -113,7 +113,7 @@ class Surprise:
         self.bits, self.bytes, self.seen = keep * self.bits + bits, keep * self.bytes + size, self.seen + 1
         return excess
 
-# %% ../../nbs/runs/05_documents.ipynb #5e3d5308
+# %% ../../nbs/runs/05_documents.ipynb #f1885d68
 _SURPRISING, _EXCERPT = 10, 300
 
 
@@ -125,6 +125,7 @@ def write_documents(folder: Path, stream: DocumentStream) -> None:
         for document, start, bits, context in _scored(folder, stream):
             row = {"document": document.number, "bytes": document.size, "bits": round(bits, 4), "time": document.time}
             row |= {"label": document.label and spreadsheet_text(document.label), "context": context}
+            row["tokens"] = None if stream.vocabulary.level == "byte" else document.tokens
             row = {name: value for name, value in row.items() if value is not None}
             writer.writerows([row.values()] if start else [row.keys(), row.values()])
 

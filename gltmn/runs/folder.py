@@ -90,7 +90,7 @@ def surviving_contexts(merges: Iterable[Sequence[int]]) -> dict[int, int]:
         }
     return survivors
 
-# %% ../../nbs/runs/00_folder.ipynb #1e851125
+# %% ../../nbs/runs/00_folder.ipynb #c64e487b
 class ModelRun:
     """What one model left in a run folder. Its `name` is its label."""
 
@@ -138,6 +138,11 @@ class ModelRun:
         except (OSError, ValueError) as error:
             raise InputError(f"{self.path / 'documents.csv'} is missing or damaged: {error}.") from None
         return table.assign(label=table["label"].str.removeprefix("'")) if "label" in table else table
+
+    @property
+    def document_tokens(self) -> pd.Series:
+        """The tokens of each document, which are its bytes unless a backbone made them."""
+        return self.documents["tokens" if "tokens" in self.documents else "bytes"]
 
     @cached_property
     def quotes(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['INCIDENTAL', 'describe', 'folder_name', 'run_folder', 'with_own_stream', 'stored_legacy_stream']
 
-# %% ../../nbs/runs/02_identity.ipynb #f1edc3b1
+# %% ../../nbs/runs/02_identity.ipynb #ce5b3e4e
 import hashlib
 import json
 import platform
@@ -22,12 +22,13 @@ from ..catalogue import Model, is_plain, model_names
 from ..config import AUTO, Config
 from ..data.batches import BaseStream
 from ..data.documents import DocumentStream
+from ..data.hub import find_backbone
 from ..data.stream import has_legacy_stream, make_stream
 from ..errors import InputError
 from ..fingerprint import shallow_hash
 from .folder import FORMAT_VERSION, model_runs
 
-# %% ../../nbs/runs/02_identity.ipynb #2f77ea65
+# %% ../../nbs/runs/02_identity.ipynb #1fa42fdd
 INCIDENTAL = ("corpus", "models", "device", "out", "data_dir", "checkpoint_seconds", "plugins", "retrain", "quote")
 
 
@@ -58,14 +59,17 @@ def _registration(model: Model) -> dict[str, Any]:
         "oracle": entry.oracle,
         "baselines": list(entry.baselines),
         "built_in": entry.built_in,
-        "order": model_names().index(entry.name),
+        "order": model_names(bool(model.values["backbone"])).index(entry.name),
     }
 
 
 def describe(config: Config, model: Model, stream: BaseStream) -> dict[str, Any]:
     """A model's `config.json`."""
-    hashes = model.fingerprint()
-    return {"format_version": FORMAT_VERSION} | model.values | {
+    hashes, backbone = model.fingerprint(), {}
+    if model.entry.on_backbone:
+        identity = find_backbone(model.values["backbone"]).identity
+        backbone = {"backbone_revision": identity["revision"], "backbone_hash": identity["hash"]}
+    return {"format_version": FORMAT_VERSION} | model.values | backbone | {
         "corpus": _corpus_name(config),
         "corpus_hash": stream.digest(),
         "corpus_in_memory": not isinstance(config.corpus, str),
@@ -99,7 +103,7 @@ def run_folder(config: Config, stream: BaseStream, root: Path = Path("reports"),
         config, about if config.schedule else f"lam{config.lam}-{about}", stream.digest(), *identity
     )
 
-# %% ../../nbs/runs/02_identity.ipynb #dc6f3cdf
+# %% ../../nbs/runs/02_identity.ipynb #bc45abcc
 class _OwnStream(BaseStream):
     def __init__(self, stream: BaseStream) -> None:
         vars(self).update({name: getattr(stream, name) for name in BaseStream.__annotations__})
@@ -119,6 +123,10 @@ def with_own_stream(config: Config, stream: BaseStream) -> tuple[Config, BaseStr
     """The configuration and the stream of a run on the user's own `stream`."""
     if not isinstance(stream, BaseStream):
         raise InputError(f"stream must be a stream of gltmn.data, not a {type(stream).__name__}.")
+    if config.backbone:
+        raise InputError(
+            "A backbone needs its own tokens, so it cannot read a stream of yours. Use corpus and schedule."
+        )
     shape: dict[str, Any] = {
         "steps": stream.steps,
         "rows": stream.rows,

@@ -20,7 +20,7 @@ from ..registry import registered
 from ..state import flatten, unflatten
 from ..training import learn_model
 
-# %% ../../nbs/runs/04_preflight.ipynb #5873eb7d
+# %% ../../nbs/runs/04_preflight.ipynb #590ba16d
 def has_state(learner: Learner) -> bool:
     return all(callable(getattr(learner, name, None)) for name in ("state_dict", "load_state_dict"))
 
@@ -51,7 +51,7 @@ def preflight(model: Model, stream: BaseStream) -> str | None:
         raise InputError(f"{model.label} is told the class, and these documents have none. Give label_field.")
     spec = model.spec(len(stream.vocabulary))
     if not model.has_user_code:
-        if model.options:  # which only the model itself can check
+        if model.options or model.entry.on_backbone:  # which only the model itself can check
             model.build(spec.vocabulary, len(stream.classes))
         return None
     for (what, name), kind in model.code.items():

@@ -1,4 +1,4 @@
-"""Compare each Triton kernel with the CPU's code: `python kernels.py DEVICE`. On the CPU, set TRITON_INTERPRET=1."""
+"""Compare each Triton kernel with the CPU's code: run with a DEVICE. On the CPU, set TRITON_INTERPRET=1."""
 
 import sys
 

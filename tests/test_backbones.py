@@ -1,0 +1,300 @@
+"""Models on a pretrained backbone. Only the last test needs a network."""
+
+import math
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import torch
+from backbones import KINDS, TEXTS, documents, save_backbone, tokenizer
+from helpers import losses, snapshot
+from peft import PeftModel
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from gltmn.analysis.contexts import adjusted_rand
+from gltmn.bench.benchmark import benchmark, full_grown
+from gltmn.bench.peft_loop import peft_twin
+from gltmn.catalogue import resolve
+from gltmn.data.stream import make_stream
+from gltmn.errors import InputError
+from gltmn.experiment import Config, Plan, run
+from gltmn.extend import Learner, model
+from gltmn.models.learner import innermost
+from gltmn.pretrained.corrections import shorten
+from gltmn.registry import backbone_models
+from gltmn.runs.checkpoint import load_checkpoint
+from gltmn.sweep import sweep
+from gltmn.trained import TrainedModel
+from gltmn.training import learn_model, learn_online
+
+MODELS = [name for name in backbone_models if "+" not in name] + ["gltmn+cache", "independent+cache"]
+MODELS += ["gltmn-hybrid(rank=0)", "gltmn-hybrid(power=0,neighbours=0,ngrams=false)"]
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    return {kind: save_backbone(tmp_path_factory.mktemp(kind), kind) for kind in KINDS}
+
+
+@pytest.fixture(scope="module")
+def config(folders):
+    def config(models, kind="gpt2", **changes):
+        stream = {"corpus": documents(), "label_field": "source", "steps": 10, "backbone": folders[kind]}
+        sizes = {"lookback": 20, "lr": 0.01, "hidden": 4, "period": 500, "cache_size": 150, "device": "cpu"}
+        return Config(**stream | sizes | changes, models=models)
+
+    return config
+
+
+def start(config):
+    """A new learner, its stream, and the loop over it."""
+    chosen, stream = resolve(config), make_stream(config)
+    learner = chosen.build(len(stream.vocabulary), len(stream.classes))
+    return learner, stream, learn_model(chosen, learner, stream)
+
+
+def copy(state):
+    return {name: value.clone() for name, value in state.items()}
+
+
+def same(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_frozen_is_transformers_own_loss_with_the_stated_context(kind, config, folders):
+    texts = [one["text"] + "\n" for one in documents()[:20]]
+    ids = torch.tensor([0, *(token for text in texts for token in tokenizer().encode(text))])
+    theirs, expected = AutoModelForCausalLM.from_pretrained(folders[kind]).eval(), []
+    for first in range(0, len(ids) - 1, 100):
+        past = torch.cat((ids[:1], ids[first - 19 : first])) if first else ids[:0]
+        window = torch.cat((past, ids[first : first + 101]))[None]
+        labels = window.masked_fill(torch.arange(window.shape[1]) <= len(past), -100)
+        expected.append(theirs(window, labels=labels).loss.item() * (labels >= 0).sum().item())
+
+    frozen = run(config("frozen", kind, corpus=documents()[:20]), report=False)["frozen"]
+    table, size = frozen.documents, sum(len(text.encode()) for text in texts)
+    assert len(expected) > 2 and [100 * loss for loss in losses(frozen.path)[:-1]] == pytest.approx(
+        expected[:-1], rel=1e-5
+    )
+    assert (table["tokens"].sum(), table["bytes"].sum()) == (len(ids) - 1, size)
+    assert frozen.metrics["bits_per_byte"] == pytest.approx(sum(expected) / math.log(2) / size, rel=1e-5)
+    assert table["bits"].sum() == pytest.approx(sum(expected) / math.log(2), rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_lora_is_the_plain_peft_loop(kind, config):
+    learner, stream, _ = start(config("lora", kind, max_tokens=600))
+    plain = [loss for _, loss in learn_online(peft_twin(learner, lr=0.01), stream)]
+    assert [loss for _, loss in learn_online(learner, stream)] == pytest.approx(plain, rel=1e-4)
+    assert plain[-1] < plain[0] - 0.2
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_learns_stays_causal_and_leaves_the_backbone_alone(name, config):
+    frozen, stream, steps = start(config("frozen", max_tokens=2000))
+    baseline, weights = [loss for _, loss, _ in steps], copy(frozen.backbone.model.state_dict())
+    learner, _, steps = start(config(name, max_tokens=2000))
+    ours = [loss for _, loss, _ in steps]
+    assert name == "frozen" or sum(ours[-5:]) < sum(baseline[-5:]) - 0.1
+    assert "cache" in name or "hybrid" in name or ours[0] == pytest.approx(baseline[0], abs=1e-5)
+    inner = innermost(learner)
+    assert getattr(inner, "reader", inner).backbone is frozen.backbone
+    assert same(frozen.backbone.model.state_dict(), weights)
+
+    inputs = stream[3].inputs
+    expected = learner.predict(inputs).clone()
+    assert_close(expected.logsumexp(2), torch.zeros(100, 1), atol=1e-4, rtol=0)
+    for step in (1, 37, 99):
+        predicted = learner.predict(torch.cat((inputs[:step], stream[19].inputs[step:] + 1)))
+        assert_close(predicted[:step], expected[:step], atol=1e-5, rtol=0)
+        assert not torch.allclose(predicted[step], expected[step], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["gltmn-hybrid", "lora+cache", "gltmn"])
+def test_no_model_beats_the_entropy_of_noise(name, config):
+    learner, _, _ = start(config(name))
+    text, total = torch.randint(1, 21, (3001, 1), generator=torch.Generator().manual_seed(0)), []
+    for inputs, targets in zip(text[:-1].split(100), text[1:].split(100), strict=True):
+        total.append(-learner.predict(inputs).gather(2, targets[..., None]).mean().item())
+        learner.learn(targets)
+    assert sum(total[-10:]) / 10 > math.log(20) - 0.01
+
+
+@pytest.mark.parametrize("name", ["gltmn-recall", "independent"])
+def test_the_present_adapter_learns_and_sleeping_ones_never_change(name, config):
+    (learner, _, steps), before, slept, woke = start(config(name)), [], set(), set()
+    for _ in steps:
+        now, present = [copy(place.adapters[0].state_dict()) for place in learner.places], set(learner.located.tolist())
+        for place, state in enumerate(before):
+            assert same(state, now[place]) == (place not in present)
+            if place not in present:
+                slept.add(place)
+            elif place in slept:
+                woke.add(place)
+        before = now
+    assert woke == {0, 1}
+
+
+def test_a_recalled_context_continues_from_its_own_text(config):
+    learner, _, _ = start(config("independent(rank=0)", label_field="source"))
+    text, read = torch.arange(1, 121), []
+    plan = torch.tensor([0] * 50 + [1] * 32 + [0] * 38)
+    for inputs, places in zip(text.split(40), plan.split(40), strict=True):
+        learner.locate = lambda _, places=places: places
+        read.append(learner.predict(inputs[:, None])[:, 0])
+        learner.learn(inputs[:, None])
+
+    def plain(*pieces):
+        return learner.backbone.model(torch.cat(pieces)[None]).logits[0].log_softmax(1)
+
+    assert_close(read[1][:10], plain(text[:1], text[21:50])[-10:])
+    assert_close(read[1][10:], plain(text[:1], text[42:80])[-30:])
+    assert_close(read[2][2:], plain(text[:1], text[37:50], text[74:])[-38:])
+
+
+@pytest.mark.parametrize("solver", ["newton", "adam"])
+def test_gltmn_runs_the_backbone_once_and_its_ltm_is_frozen(solver, config):
+    learner, _, steps = start(config("gltmn", stm=2, max_modules=4, solver=solver, weight_steps=5, max_tokens=2500))
+    calls, before, frozen = [], {}, []
+    with learner.reader.backbone.model.register_forward_hook(lambda *_: calls.append(1)):
+        for batch, _ in enumerate(steps, 1):
+            modules = zip(learner.memory.stm + learner.memory.ltm, learner.bank.groups, strict=True)
+            now = {number: copy(module.net.state_dict()) for number, module in modules}
+            assert len(calls) == batch and all(same(before[n], now[n]) == (n in frozen) for n in before)
+            before, frozen = now, list(learner.memory.ltm)
+    assert learner.modules == 4 and len(frozen) == 2
+
+
+def test_the_short_vocabulary_gives_the_whole_ones_gradient(config):
+    learner, stream, steps = start(config("plastic", max_modules=3))
+    list(islice(steps, 5))
+    log_p, targets = learner.predict(stream[5].inputs)[:, 0], stream[5].targets
+    output_weight = learner.reader.backbone.output_weight
+    p, rows = shorten(log_p.exp(), targets, output_weight)
+    error = log_p.exp() - torch.nn.functional.one_hot(targets[:, 0], log_p.shape[1])
+    assert_close(learner._fit_weights(targets, share=1), error @ output_weight, atol=1e-5, rtol=0)
+    assert_close(p.sum(1), torch.ones(100))
+    assert learner.predict(stream[5].inputs).gather(2, targets[..., None]).mean() > log_p.gather(1, targets).mean()
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [*((name, "float32") for name in MODELS[:-1]), ("gltmn-hybrid", "bfloat16"), ("gltmn+cache", "bfloat16")],
+)
+def test_a_stopped_run_resumes_exactly(name, dtype, config):
+    whole = config(f"it={name}", "llama", dtype=dtype, corpus=documents(3, 32), reservoir=3)
+    expected = snapshot(run(replace(whole, out="whole"), report=False)["it"].path)
+    for batches in (1, 11):
+        plan = Plan(replace(whole, out="broken"))
+        with plan.claim(), closing(plan.steps("it")) as steps:
+            assert len(list(islice(steps, batches))) == batches
+    found = snapshot(run(replace(whole, out="broken"), report=False)["it"].path)
+    logs = [path for path in expected if path.suffix in (".jsonl", ".csv")]
+    assert logs and all(found[Path("broken/it", path.name)] == expected[path] for path in logs)
+
+
+def test_appended_documents_continue_a_run(config):
+    run(config("gltmn-hybrid", corpus=documents()[:55]), report=False)
+    continued, whole = (run(config("gltmn-hybrid", **out), report=False).first for out in ({}, {"out": "whole"}))
+    assert losses(continued.path) == losses(whole.path) and continued.documents.equals(whole.documents)
+
+
+def test_a_checkpoint_holds_what_was_learned_and_refuses_another_backbone(config, folders):
+    lora = run(config("lora", out="run", max_tokens=300), report=False)["lora"]
+    state = load_checkpoint(lora.path / "checkpoint.safetensors")[0]
+    assert {name.partition(".")[0] for name in state} == {"shared0", "past", "backbone"}
+    assert lora.config["backbone_hash"] in bytes(state["backbone"].tolist()).decode()
+
+    other, moved, before = save_backbone(Path("other"), seed=1), save_backbone(Path("moved")), snapshot("run")
+    with pytest.raises(InputError, match="the backbone was .* and is now other"):
+        run(config("lora", out="run", backbone=other))
+    with pytest.raises(InputError, match="has other weights"):
+        TrainedModel(lora.path, backbone=other)
+    assert snapshot("run") == before
+    assert TrainedModel(lora.path, backbone=moved).score("abc") == TrainedModel(lora.path).score("abc")
+    assert len(run(config("lora", out="run", backbone=moved, max_tokens=500), report=False)["lora"].log) == 5
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_contexts_adapter_gives_the_same_logits_in_peft(kind, config, folders):
+    result = run(config("gltmn-recall,frozen", kind), report=False)
+    trained, found = TrainedModel(result["gltmn-recall"].path), []
+    assert adjusted_rand(result["gltmn-recall"]) > 0.5
+    for name, text in TEXTS.items():
+        context, learner = trained.context(text[:300]), trained._copy(None)
+        inputs = torch.from_numpy(trained.vocabulary.encode(text[:100])).long()
+        learner.tracker.belief[:] = learner.tracker.ids == context
+        ours = learner.predict(inputs[:, None])[:, 0]
+        assert set(learner.likeliest_contexts) == {context}
+        plain = AutoModelForCausalLM.from_pretrained(folders[kind])
+        theirs = PeftModel.from_pretrained(plain, trained.export_adapter(name, context)).eval()
+        assert_close(theirs(inputs[None]).logits[0].log_softmax(1), ours, atol=1e-4, rtol=0)
+        found.append(context)
+    assert found[0] != found[1]
+
+    with pytest.raises(InputError, match="is not empty"):
+        trained.export_adapter("one", found[0])
+    with pytest.raises(InputError, match="context must be one of 0, 1"):
+        trained.export_adapter("new")
+    with pytest.raises(InputError, match="has no adapter"):
+        TrainedModel(result["frozen"].path).export_adapter("new")
+
+
+def test_a_folder_of_classes_gets_a_report_and_trained_models(config, visit):
+    classes = {"corpus": TEXTS, "label_field": "", "lam": 400, "fragments": 10}
+    result = run(config("lora+cache,lora,gltmn,gltmn-hybrid,ngram", **classes))
+    page = visit(result.report)
+    assert "The mixture weights of gltmn" in (text := page.inner_text("body")) and "seen public text" in text
+    assert page.locator(".js-plotly-plot").count() and result.table()["bits_per_byte"].notna().all()
+    for name in result.models:
+        trained = TrainedModel(result[name].path)
+        before = trained.score("aé <s> zz")
+        assert "".join(trained.token_losses("a <s> zz")["token"]) == "a <s> zz\n"
+        trained.learn(["aé <s> zz"] * 5)
+        assert trained.score("aé <s> zz") < before and trained.sample(tokens=5), name
+        assert TrainedModel(trained.save(name)).score("abc") == trained.score("abc")
+    gltmn = TrainedModel(result["gltmn"].path)
+    assert gltmn.sample([0] * gltmn.modules, tokens=20) != gltmn.sample(tokens=20)
+
+
+def test_a_model_of_your_own_can_load_the_backbone(config):
+    @model("mine", on_backbone=True)
+    class Mine(Learner):
+        def __init__(self, spec, backbone):
+            self.network = AutoModelForCausalLM.from_pretrained(backbone).eval()
+
+        def predict(self, inputs):
+            return self.network(inputs.T).logits.transpose(0, 1).log_softmax(2)
+
+        def learn(self, targets):
+            pass
+
+    result = run(config("mine,frozen", max_tokens=200))
+    assert losses(result["mine"].path)[0] == pytest.approx(losses(result["frozen"].path)[0])
+
+
+def test_a_sweep_and_the_benchmark_take_a_backbone(config):
+    swept = sweep(config("frozen,lora", max_tokens=300), "rank=1,2", seeds="0", workers=1, report=False)
+    assert swept.failures.empty and len(swept.table) == 3 and swept.table["bits_per_byte"].is_unique
+    assert len(benchmark(config("lora"), batches=2).reference) == 2
+    hybrid = config("gltmn-hybrid", max_modules=6)
+    assert len(full_grown(resolve(hybrid), make_stream(hybrid)).model.places) == 5
+
+
+def test_distilgpt2():
+    config = Config(corpus=["The quick brown fox jumps over the lazy dog."] * 2, backbone="distilbert/distilgpt2")
+    try:
+        result = run(replace(config, device="cpu", steps=1), report=False)
+    except InputError as error:
+        if "cannot be reached" in str(error) or "cannot be downloaded" in str(error):
+            pytest.skip(str(error))
+        raise
+    text = "<|endoftext|>" + "".join(f"{text}\n" for text in config.corpus)
+    ids = torch.tensor([AutoTokenizer.from_pretrained(config.backbone).encode(text)])
+    loss = AutoModelForCausalLM.from_pretrained(config.backbone)(ids, labels=ids).loss.item()
+    assert result["frozen"].documents["bits"].sum() == pytest.approx(loss * (ids.numel() - 1) / math.log(2), rel=1e-4)
+    assert len(result["lora"].config["backbone_revision"]) == 40 and result.table()["bits_per_byte"].is_unique
