@@ -15,17 +15,20 @@ website:
       - explore.ipynb
       - recall.ipynb
       - addresses.ipynb
+      - backbones.ipynb
       - 10_extend.ipynb
       - section: Models
         contents: models/*
       - section: Baselines
         contents: baselines/*
+      - section: Pretrained models
+        contents: pretrained/*
       - section: Data
         contents: data/*
       - section: Modules
         contents: modules/**
       - section: Foundations
-        contents: [00_errors.ipynb, 01_progress.ipynb, 03_state.ipynb, 02_seeding.ipynb]
+        contents: [00_errors.ipynb, 01_progress.ipynb, 02_seeding.ipynb, 03_state.ipynb]
       - section: Settings
         contents: [04_readers.ipynb, 05_choices.ipynb, 06_presets.ipynb, 07_config.ipynb]
       - section: The registry

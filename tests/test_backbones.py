@@ -21,6 +21,7 @@ from gltmn.catalogue import resolve
 from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
+from gltmn.explorer.app import Explorer
 from gltmn.extend import Learner, model
 from gltmn.models.learner import innermost
 from gltmn.pretrained.corrections import shorten
@@ -259,6 +260,16 @@ def test_a_folder_of_classes_gets_a_report_and_trained_models(config, visit):
         assert TrainedModel(trained.save(name)).score("abc") == trained.score("abc")
     gltmn = TrainedModel(result["gltmn"].path)
     assert gltmn.sample([0] * gltmn.modules, tokens=20) != gltmn.sample(tokens=20)
+
+
+def test_unlabelled_documents_get_a_report_and_the_explorer(config):
+    result = run(config("lora,gltmn,gltmn-hybrid", label_field=""))
+    assert "gltmn-hybrid found 2 contexts" in result.report.read_text(encoding="utf-8")
+    explorer = Explorer(result.path)
+    for name in result.models:
+        explorer.models.value = name
+        explorer.scrub.slider.value = len(result[name].log) - 1
+        assert "document 15" in explorer.scrub.text.value
 
 
 def test_a_model_of_your_own_can_load_the_backbone(config):
