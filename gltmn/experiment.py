@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['unread_warnings', 'model_warnings', 'labels_to_retrain', 'Plan', 'report_if_possible', 'run', 'Config']
 
-# %% ../nbs/16_experiment.ipynb #38cd04b1
+# %% ../nbs/16_experiment.ipynb #9d491aaa
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
 from tqdm import tqdm
@@ -141,7 +142,7 @@ def _outlook(plan: Plan) -> str:
         )
     return "\n".join(lines)
 
-# %% ../nbs/16_experiment.ipynb #a005750f
+# %% ../nbs/16_experiment.ipynb #21a2497a
 def report_if_possible(folder: Path, write: Callable[[], object]) -> None:
     """`write` the report of `folder` or, without the plotting libraries, say how to make it elsewhere."""
     if all(map(find_spec, ("jinja2", "plotly", "seaborn", "sklearn"))):
@@ -160,9 +161,9 @@ def _train(plan: Plan, label: str) -> None:
     progress = None
     try:
         with closing(plan.steps(label)) as steps:
-            for step in steps:
-                progress = progress or Progress(label, len(plan.stream), done=step.index)
-                progress.step(step.loss)
+            for index, loss in map(attrgetter("index", "loss"), steps):  # and not the learner, which may be large
+                progress = progress or Progress(label, len(plan.stream), done=index)
+                progress.step(loss)
     finally:
         if progress:
             progress.close()

@@ -100,8 +100,9 @@ def _finish(folder: Path, stream: BaseStream, seconds: float) -> None:
     metrics = metrics_of(read_log(folder / "losses.jsonl"), stream)
     write_json(folder / "metrics.json", metrics | {"tokens_per_second": stream.tokens / seconds})
 
-# %% ../../nbs/runs/06_recorder.ipynb #c78b2519
-def _steps(folder: Path, model: Model, stream: BaseStream, resume: bool) -> Generator[Step, None, None]:
+# %% ../../nbs/runs/06_recorder.ipynb #83465659
+def _steps(folder: Path, model: Model, stream: BaseStream, resume: bool) -> Generator[Step, None, float]:
+    """Train, and return the seconds that it has taken in all."""
     learner: Any = model.build(len(stream.vocabulary), len(stream.classes))
     checkpoint, interval = folder / "checkpoint.safetensors", model.values["checkpoint_seconds"]
     position: dict[str, Any] = {"batches": 0, "seconds": 0.0, "bytes": {"losses": 0}}
@@ -138,9 +139,9 @@ def _steps(folder: Path, model: Model, stream: BaseStream, resume: bool) -> Gene
                 save()
                 raise
             clock = time.monotonic()
-    _finish(folder, stream, position["seconds"])
+    return float(position["seconds"])
 
-# %% ../../nbs/runs/06_recorder.ipynb #68903fd6
+# %% ../../nbs/runs/06_recorder.ipynb #e05bc6ba
 _TEXT_BATCHES = 10_000  # of documents, whose one row is all of their text
 
 
@@ -162,7 +163,8 @@ def record(
     """Train `model` into `folder` a step at a time, from its checkpoint if it has one and may `resume`."""
     try:
         _prepare(folder, stream, description)
-        yield from _steps(folder, model, stream, resume)
+        seconds = yield from _steps(folder, model, stream, resume)
+        _finish(folder, stream, seconds)  # here, where the learner's memory is free for a long log
     except DivergedError as error:
         write_json(folder / "diverged.json", {"error": str(error)})
         advice = " Try a lower lr." if "lr" in model.reads else ""
