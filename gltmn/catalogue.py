@@ -77,7 +77,7 @@ def load_plugins(plugins: str) -> None:
             except (ImportError, SyntaxError) as error:
                 raise InputError(f"The plugin {plugin} cannot be loaded: {error}.") from None
 
-# %% ../nbs/12_catalogue.ipynb #70ce2a4d
+# %% ../nbs/12_catalogue.ipynb #7f2f8ff5
 @dataclass(frozen=True)
 class Model:
     """A `choice` of a registered model, with its `options`, the parameters' resolved `values`, and other `facts`."""
@@ -116,7 +116,10 @@ class Model:
     def cost(self, stream: BaseStream) -> Cost | None:
         """The estimate for `stream`. A learner is never built from the real length, which later documents change."""
         sized = replace(self, facts=self.facts | {"tokens": stream.tokens})
-        return sized._call(self.entry.cost, len(stream.vocabulary), len(stream.classes)) if self.entry.cost else None
+        if not self.entry.cost:
+            return None
+        cost: Cost = sized._call(self.entry.cost, len(stream.vocabulary), len(stream.classes))
+        return cost.copies(2) if self.values["probe_every"] else cost  # a probe copies the learner
 
     def warning(self, vocabulary: int, classes: int) -> str | None:
         return self._call(self.entry.check, vocabulary, classes) if self.entry.check else None

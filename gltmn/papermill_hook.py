@@ -58,8 +58,9 @@ def _default_output(argv: list[str]) -> Path | None:
         position += 1 + _VALUES.get(word, 0)
     return Path("reports", f"{Path(argv[1]).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.ipynb").absolute()
 
-# %% ../nbs/23_papermill_hook.ipynb #3f79bfa0
+# %% ../nbs/23_papermill_hook.ipynb #7aa5e813
 def _install() -> None:
+    os.environ["GLTMN_PAPERMILL"] = str(os.getpid())  # for its kernels, which then show progress on the terminal
     if not (sys.argv and sys.stdout and sys.stdout.isatty() and (output := _default_output(sys.argv))):
         return
     output.parent.mkdir(exist_ok=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['sweep', 'Sweep']
 
-# %% ../nbs/19_sweep.ipynb #20a6b863
+# %% ../nbs/19_sweep.ipynb #066514ed
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,28 +13,32 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import pandas as pd
+
 from .catalogue import load_plugins, resolve
 from .config import AUTO, Config, is_documents
 from .cost import Cost, check_cost, pick_device
 from .data.batches import BaseStream
 from .data.stream import make_stream
 from .errors import InputError, unknown
-from .experiment import labels_to_retrain, model_warnings, report_if_possible, unread_warnings
-from .metrics import metric_names
+from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible, unread_warnings
+from .metrics import FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, compute_metrics, metric_names
 from .presets import BUILT_IN
 from .progress import say, warn
 from .readers import split_list
 from .runs.claim import hold, review, set_aside
 from .runs.folder import ModelRun
+from .runs.forgetting import probe_metrics
 from .runs.identity import describe, folder_name, run_folder, stored_legacy_stream
 from .runs.preflight import preflight
+from .runs.probes import probe_times
 from .runs.sweep import Sweep, save_sweep
 from .trials.grid import Candidate, Grid, candidates, read_grids, read_seeds, stream_key, sweep_identity
 
 # %% ../nbs/19_sweep.ipynb #becce6fb
 _all_ = ["Sweep"]
 
-# %% ../nbs/19_sweep.ipynb #d9a4b6b7
+# %% ../nbs/19_sweep.ipynb #6605079d
 @dataclass
 class _Trial:
     stage: str
@@ -56,8 +60,9 @@ class _Trial:
         return {} if stored.ordered and stored.config["stream_tokens"] < self.stream.tokens else stored.metrics
 
 
-def _metrics(stream: BaseStream) -> list[str]:
-    return metric_names(labelled=bool(stream.classes), in_bytes=stream.vocabulary.level in ("byte", "subword"))
+def _metrics(trial: _Trial) -> list[str]:
+    in_bytes = trial.stream.vocabulary.level in ("byte", "subword")
+    return metric_names(bool(trial.stream.classes), in_bytes, probed=bool(trial.config.probe_every))
 
 
 def _absolute(config: Config) -> Config:
@@ -98,13 +103,30 @@ class _Trials:
         cost = resolve(replace(configs[0], device="cpu")).cost(stream) or Cost()
         return _Trial(stage, candidate, _absolute(replace(configs[stored], out=folders[stored])), stream, cost)
 
-# %% ../nbs/19_sweep.ipynb #3602bf31
+# %% ../nbs/19_sweep.ipynb #32494b84
 def _best(trials: list[_Trial], metric: str) -> Candidate | None:
     scores: dict[int, list[Any]] = {}
     for trial in trials:
         scores.setdefault(id(trial.candidate), []).append(trial.metrics().get(metric))
     whole = [trial.candidate for trial in trials if None not in scores[id(trial.candidate)]]
-    return min(whole, key=lambda candidate: fmean(scores[id(candidate)]), default=None)
+    best = max if metric in HIGHER_IS_BETTER else min
+    return best(whole, key=lambda candidate: fmean(scores[id(candidate)]), default=None)
+
+# %% ../nbs/19_sweep.ipynb #5569273e
+def _check_choosable(trial: _Trial, metric: str) -> None:
+    if metric not in _metrics(trial):
+        advice = "Give probe_every, or choose" if metric in PROBE_METRICS else "Choose"
+        raise InputError(f"This stream has no {metric}. {advice} by one of: {', '.join(_metrics(trial))}.")
+    if metric in ("perplexity", "bits_per_byte"):
+        return
+    stream = trial.stream if trial.stream.ordered else make_stream(trial.config)
+    if metric in PROBE_METRICS:
+        zeros = pd.DataFrame(0.0, probe_times(stream, trial.config.probe_every), stream.classes)
+        found = probe_metrics(zeros, stream.labels)
+    else:
+        found = compute_metrics(pd.DataFrame({"loss": 0.0, "domain_name": stream.labels, "sequence": stream.fragments}))
+    if reason := found["reasons"].get(metric):
+        raise InputError(f"Cannot choose by {metric}, because with seed {trial.config.seed} {reason}.")
 
 # %% ../nbs/19_sweep.ipynb #8db2631f
 _NOT_SHARED = "Its worker finished, but the result is not here. Do the workers share this file system?"
@@ -125,7 +147,7 @@ def _review(trials: list[_Trial], retrain: list[str]) -> None:
             with hold(trial.folder):
                 set_aside(trial.folder, one.afresh)
 
-# %% ../nbs/19_sweep.ipynb #83b6e6b9
+# %% ../nbs/19_sweep.ipynb #29074277
 class _Runner:
     def __init__(
         self, folder: Path, about: dict[str, Any], scheduler: str | None, workers: int | None, retrain: list[str]
@@ -137,7 +159,8 @@ class _Runner:
         metrics = trial.metrics()
         return (
             {"stage": trial.stage} | trial.candidate.labels(self.about["varied"]) | {"seed": trial.config.seed}
-            | {name: metrics.get(name) for name in (*_metrics(trial.stream), "tokens_per_second")}
+            | {name: metrics.get(name) for name in (*_metrics(trial), "tokens_per_second")}
+            | {name: metrics[name] for name in FOOTPRINT if name in metrics}
             | {"error": trial.error, "run": trial.folder.relative_to(self.folder.absolute()).as_posix()}
         )  # fmt: skip
 
@@ -168,11 +191,11 @@ class _Runner:
                 row = self.rows[missing[number]] = self._row(trial)
                 save_sweep(self.folder, self.about, self.rows)
                 who = " ".join(filter(None, (row["stream"], row["model"], row["settings"], f"seed={row['seed']}")))
-                shown = (f"{name} {row[name]:.2f}" for name in _metrics(trial.stream)[:2])
+                shown = (f"{name} {row[name]:.2f}" for name in _metrics(trial)[:2] if row[name] is not None)
                 outcome = f"failed: {error}" if error else ", ".join(shown)
                 say(f"[{done}/{len(missing)}] {who}: {outcome}")
 
-# %% ../nbs/19_sweep.ipynb #c00458dc
+# %% ../nbs/19_sweep.ipynb #51e91e14
 def _check_options(
     config: Config, seeds: list[int], dev_seeds: list[int], choose_by: str, scheduler: str | None, workers: int | None
 ) -> None:
@@ -180,7 +203,7 @@ def _check_options(
         raise InputError("A sweep takes seeds, such as 0,1,2, and no seed.")
     if shared := sorted(set(seeds) & set(dev_seeds)):
         raise InputError(f"Seed {shared[0]} is in both seeds and dev_seeds. Settings must be chosen on other streams.")
-    if choose_by not in (known := metric_names(labelled=True, in_bytes=True)):
+    if choose_by not in (known := metric_names(labelled=True, in_bytes=True, probed=True)):
         raise unknown("metric", choose_by, known)
     if workers is not None and (scheduler or type(workers) is not int or not 1 <= workers <= 1024):
         raise InputError(
@@ -194,7 +217,7 @@ def _check_folder(folder: Path) -> None:
     elif strangers := [path for name in ("report.html", "results.csv") for path in folder.glob(name)]:
         raise InputError(f"{strangers[0]} is not part of a sweep, and is in the way. Choose another out.")
 
-# %% ../nbs/19_sweep.ipynb #d80db5fd
+# %% ../nbs/19_sweep.ipynb #3240779d
 def _check_trials(config: Config, trials: list[_Trial], local: bool) -> None:
     """Refuse what cannot run, and then warn of what is probably a mistake. There is a trial for each candidate."""
     models = [trial.candidate.model for trial in trials]
@@ -202,6 +225,8 @@ def _check_trials(config: Config, trials: list[_Trial], local: bool) -> None:
         check_cost(model.label, trial.cost, len(trial.stream), pick_device(config.device), model.limits)
     given = [*config.changes(), *(name for t in trials for spelt in t.candidate.spellings for name in spelt.changes())]
     warnings = unread_warnings(dict.fromkeys(given), models)
+    for trial in {id(trial.stream): trial for trial in trials}.values():
+        check_extras(resolve(replace(trial.config, device="cpu")), trial.stream)
     for trial in {trial.candidate.model.label: trial for trial in trials}.values():
         model = resolve(replace(trial.config, device=config.device if local else "cpu"))
         warnings += model_warnings(model, trial.stream)
@@ -229,7 +254,7 @@ def _write_report(folder: Path) -> None:
 
     write_sweep_report(folder)
 
-# %% ../nbs/19_sweep.ipynb #57619e8f
+# %% ../nbs/19_sweep.ipynb #e2f3399f
 def sweep(
     config: Config | None = None,
     grid: Grid | None = None,
@@ -251,18 +276,17 @@ def sweep(
     name = folder_name(config, "sweep", sweep_identity(config, grids))
     folder = Path("reports", name) if config.out == AUTO else Path(config.out).expanduser()
 
-    trials, rivals = _Trials(folder, halves=bool(dev_seeds)), dict[Hashable, list[Candidate]]()
+    trials, rivals = _Trials(folder, halves=bool(dev_seeds)), dict[tuple[Hashable, str], list[Candidate]]()
     for number, candidate in enumerate(everyone):
-        key = (stream_key(candidate.config), candidate.model.label) if dev_seeds else number
+        key = (stream_key(candidate.config), candidate.model.label) if dev_seeds else (number, "")
         rivals.setdefault(key, []).append(candidate)
     contests = {
         key: [trials.make("dev", candidate, seed) for candidate in group for seed in dev_seeds]
         for key, group in rivals.items()
         if len(group) > 1
     }
-    for trial in (contest[0] for contest in contests.values()):
-        if choose_by not in _metrics(trial.stream):
-            raise InputError(f"This stream has no {choose_by}. Choose by one of: {', '.join(_metrics(trial.stream))}.")
+    for trial in {(key[0], one.config.seed): one for key, contest in contests.items() for one in contest}.values():
+        _check_choosable(trial, choose_by)
     if any(contest[0].stream.ordered for contest in contests.values()):
         warn("Documents have no dev half, so settings are chosen on the very text that is reported.")
     _check_trials(config, [trials.make("report", one, seeds[0]) for one in everyone], local=not scheduler)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TrainedModel']
 
-# %% ../nbs/18_trained.ipynb #0f7e4231
+# %% ../nbs/18_trained.ipynb #fd098a84
 import json
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
@@ -26,7 +26,7 @@ from .pretrained.adapter import write_peft
 from .pretrained.learner import Adapted
 from .progress import warn
 from .runs.checkpoint import load_checkpoint, save_checkpoint
-from .runs.folder import ModelRun, model_runs, read_json, write_json
+from .runs.folder import ModelRun, locate, model_runs, read_json, write_json
 from .scoring import Encoded, Score, advance, encode, learn_text, token_losses
 from .seeding import seeded
 
@@ -50,10 +50,10 @@ def _as_stored(config: Config, stored: ModelRun) -> Model:
     changed = {name: value for name, value in stored.model["options"].items() if value != now.get(name)}
     return replace(model, options=model.options | changed)
 
-# %% ../nbs/18_trained.ipynb #cd0a718c
+# %% ../nbs/18_trained.ipynb #dfa4758f
 class _Loaded:
     def __init__(self, folder: str | Path, device: str = "auto", backbone: str | Path | None = None) -> None:
-        self._stored = stored = _open(Path(folder).expanduser())
+        self._stored = stored = _open(locate(folder))
         parameters = {name: stored.config[name] for name in PARAMETERS if name in stored.config}
         if revision := stored.config.get("backbone_revision"):
             parameters["backbone"] = f"{parameters['backbone'].partition('@')[0]}@{revision}"

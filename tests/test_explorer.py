@@ -5,14 +5,21 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import BIN, ROOT
+from helpers import BIN, ROOT, TINY
 from playwright.sync_api import expect
 
+from gltmn.experiment import Config, run
+from gltmn.explorer.app import Explorer
+from gltmn.runs.folder import Run
+
 expect.set_options(timeout=90_000)
+FROZEN = '.module[style*="--shelf:1"] i:visible'
 
 
 @pytest.fixture
@@ -44,13 +51,18 @@ def lab(finished, tmp_path):
         server.wait()
 
 
-def test_the_explorer(lab, browser, finished):
-    page = browser.new_page(viewport={"width": 1280, "height": 1400})
-    page.goto(lab)
+def wait_for_kernel(page):
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.connectionStatus == 'connected'",
         timeout=90_000,
     )
+
+
+def test_the_explorer(lab, browser, finished):
+    page = browser.new_page(viewport={"width": 1280, "height": 1400})
+    page.goto(lab)
+    wait_for_kernel(page)
+    page.context.new_cdp_session(page).send("Emulation.setCPUThrottlingRate", {"rate": 4})
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
     panel = page.locator(".widget-tab-contents")
 
@@ -62,14 +74,21 @@ def test_the_explorer(lab, browser, finished):
 
     # Scrub: at the end, the text is the last batch's, and LTM is no longer empty.
     expect(panel).to_contain_text("Batch 0, fragment 0")
-    expect(panel.locator(".js-plotly-plot path.point").first).to_be_visible()  # drawn, so it will hear the slider
+    expect(panel.locator(".module i").first).to_be_visible()
     last = len(finished.text) - 1
     readout = panel.locator(".widget-readout").first
     readout.fill(str(last))
     readout.press("Enter")
     expect(panel).to_contain_text(f"Batch {last}, fragment 23, class {finished.first.log['domain_name'].iloc[-1]}")
     expect(panel).to_contain_text(finished.text[-1].replace("\n", " ¶ "))
-    page.wait_for_function("document.querySelector('.js-plotly-plot')?.data?.[0]?.y.includes(0)")
+    expect(panel.locator(FROZEN)).to_have_count(2)
+
+    # The pictures come back after a reload.
+    page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    expect(page.get_by_text("Saving completed")).to_be_visible()
+    page.reload()
+    wait_for_kernel(page)
+    expect(panel.locator(FROZEN)).to_have_count(2)
 
     open_tab("Sample")
     press("Write")
@@ -79,12 +98,9 @@ def test_the_explorer(lab, browser, finished):
     open_tab("New run")
     panel.get_by_label("fragments").fill("600")
     panel.get_by_label("period").fill("1000")
-    press("Start")
+    page.get_by_role("button", name="Start", exact=True).dblclick()
     expect(panel).to_contain_text(re.compile(r"Batch \d+ of 15000"))
-    page.wait_for_function("""() => {
-        const [modules, curve] = [...document.querySelectorAll('.js-plotly-plot')].at(-1).data ?? [];
-        return modules?.y.includes(0) && curve.y.length > 10;
-    }""")
+    expect(panel.locator(FROZEN).first).to_be_visible()
     press("Stop")
     expect(panel).to_contain_text("Stopped")
     assert len(list(Path("reports").glob("words-*/gltmn/checkpoint.safetensors"))) == 1
@@ -95,6 +111,63 @@ def test_the_explorer(lab, browser, finished):
     open_tab("Compare")
     expect(panel.locator("select[multiple] option")).to_have_count(2)
     panel.locator("select[multiple]").select_option(index=[0, 1])
-    expect(panel.locator("table")).to_contain_text("gltmn (run 2)")
-    expect(panel.locator("img")).to_have_count(3)
+    expect(panel.locator("table").last).to_contain_text("gltmn (run 2)")
+    expect(panel).to_contain_text("not comparable")
+    expect(panel.locator("img")).to_have_count(4)
+    expect(panel.locator("h4").last).to_have_text("Loss along the stream, run 2")
     page.close()
+
+
+def test_refresh_shows_what_is_there_now(corpus):
+    first, second = (Config(**TINY, corpus=corpus, models="lstm", out=f"reports/{name}") for name in "ab")
+    run(first, report=False), run(second, report=False)
+    explorer = Explorer()
+    explorer.runs.value = Path("reports/a")
+    run(replace(first, models="gltmn"), report=False)
+    shutil.rmtree("reports/b")
+    Path("reports/a/text.json").unlink()
+    explorer.refresh()
+    assert [path for _, path in explorer.runs.options] == [Path("reports/a")]
+    assert (explorer.models.options, explorer.models.value) == (("gltmn", "lstm"), "lstm")
+
+    explorer.models.value = "gltmn"
+    assert "no text.json" in explorer.scrub.text.value and "STM" in explorer.scrub.figures.value
+    assert explorer.sample.model.name == "gltmn"
+
+    Path("reports/a/lstm/losses.jsonl").write_text("")
+    explorer.refresh()
+    assert "losses.jsonl" in explorer.message.value and not explorer.scrub.figures.value and not explorer.sample.model
+
+
+def test_a_new_explorer_can_stop_the_run_and_the_curve_resumes_whole(corpus):
+    live, drawn = Explorer().live, threading.Event()
+    for name, value in {"corpus": str(corpus), "lam": "1000", "fragments": "20", "hidden": "8"}.items():
+        live.controls[name].value = value
+
+    def wait_for_stop(_):
+        drawn.set()
+        live.stopping.wait()
+
+    live.figure.observe(wait_for_stop, "value")
+    live.start.click()
+    thread = live.thread
+    live.start.click()
+    assert drawn.wait(60) and live.thread is thread
+    again = Explorer()  # the cell is run again
+    again.live.stop.click()
+    thread.join()
+    assert "Stopped" in again.live.status.value
+
+    live.figure.unobserve(wait_for_stop, "value")
+    live.start.click()
+    live.thread.join()
+    points = re.search('points="(.*?)"', live.figure.value)[1].split()
+    assert len(points) == 100 and points[0].startswith("0,") and again.models.value == "gltmn"
+
+
+def test_a_path_that_the_command_printed_opens_from_a_notebook(finished, monkeypatch):
+    shutil.copytree(finished.path, "reports/mine")
+    Path("settings.ini").touch(), Path("nbs").mkdir()
+    monkeypatch.chdir("nbs")
+    for printed in ("reports/mine", "reports/mine/report.html"):
+        assert Run(printed).classes == finished.classes and Explorer(printed).models.value == "gltmn"

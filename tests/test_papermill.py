@@ -11,13 +11,15 @@ from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
+import nbformat
 import pytest
 from helpers import BIN, ROOT, TINY, flags
+from nbclient import NotebookClient
 
 from gltmn.experiment import Config
 
 # ipykernel treats its output differently if it sees that it is under pytest.
-ENVIRONMENT = {k: v for k, v in os.environ.items() if k not in ("JPY_SESSION_NAME", "PYTEST_CURRENT_TEST")}
+ENVIRONMENT = {k: v for k, v in os.environ.items() if k not in ("GLTMN_PAPERMILL", "PYTEST_CURRENT_TEST")}
 ENVIRONMENT["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 
 
@@ -84,6 +86,14 @@ def test_a_named_output_off_a_terminal(corpus):
     assert (
         done.stderr.count(" left, ") == 5 and Path("out.ipynb").exists() and not list(Path("reports").glob("*.ipynb"))
     )
+
+
+def test_any_other_kernel_shows_progress_in_the_cell(corpus):
+    settings = TINY | {"corpus": str(corpus), "models": "lstm"}
+    code = nbformat.v4.new_code_cell(f"from gltmn.experiment import *\nrun(Config(**{settings}), report=False)")
+    (cell,) = NotebookClient(nbformat.v4.new_notebook(cells=[code])).execute(env=ENVIRONMENT).cells
+    shown = "".join(output.get("text", "") for output in cell.outputs)
+    assert "3,600 tokens" in shown and "100%|" in shown
 
 
 def test_an_analysis_notebook_takes_a_run_folder(finished):

@@ -2,50 +2,84 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, snapshot
+from helpers import BIN, ROOT, TINY, snapshot
+from playwright.sync_api import expect
 
 from gltmn.cli import main
 from gltmn.experiment import Config, run
+from gltmn.report import compare
 from gltmn.report.page import write_report
+from gltmn.runs.folder import Run
 
 
-def test_pressing_play_moves_a_module_to_the_other_shelf(finished, visit):
+def plays(page, model):
+    """The first move can be played, paused, stepped back from the keyboard, and followed."""
+    event, player = model.events[0], page.locator(".gltmn-player").first
+    frozen, copy = (player.locator(".module").nth(event[name]) for name in ("frozen", "copy"))
+    caption, slider = player.locator(".now"), player.get_by_label("Frame")
+    slider.fill("0")
+    expect(copy).to_have_css("opacity", "0")
+    expect(frozen).to_have_css("top", "48px")
+    slider.press("ArrowRight")
+    while f"module {event['frozen']} consolidated" not in caption.inner_text():
+        slider.press("ArrowRight")
+    expect(caption).to_contain_text(f"Batch {event['batch'] + 1},")
+    expect(frozen).to_have_css("top", "152px")
+    expect(copy).to_have_css("opacity", "1")
+    expect(copy.locator("b")).to_have_text(str(event["copy"]))
+    frozen.locator("i").click()
+    expect(player.locator(".followed")).to_have_text(str(event["frozen"]))
+
+    before = slider.input_value()
+    player.get_by_role("button", name="Play").press("Enter")
+    expect(slider).not_to_have_value(before)
+    player.get_by_role("button", name="Pause").click()
+    paused = slider.input_value()
+    page.wait_for_timeout(1200)
+    assert slider.input_value() == paused
+
+
+def test_the_animation_plays_in_the_report(finished, visit):
+    plays(visit(finished.report), finished["gltmn"])
+
+
+def test_the_animation_survives_nbconvert(finished, browser):
+    notebook = ROOT / "nbs/analysis/memory.ipynb"
+    subprocess.run([BIN / "papermill", notebook, "memory.ipynb", "-r", "folder", finished.path], check=True)
+    subprocess.run([BIN / "jupyter-nbconvert", "--to", "html", "memory.ipynb"], check=True)
+    page = browser.new_page(offline=True)
+    page.goto(Path("memory.html").resolve().as_uri())
+    plays(page, finished["gltmn"])
+    page.close()
+    assert "gltmn-player" in notebook.read_text(encoding="utf-8")  # the stored output, which the site shows
+
+
+def test_it_can_be_read_on_a_phone(finished, visit):
     page = visit(finished.report)
-    frozen = finished["gltmn"].events[0]["frozen"]
-    plot = page.locator(".plotly-graph-div")
-    plot.scroll_into_view_if_needed()
-    disc = plot.locator(".scatterlayer .trace").first.locator("path.point").nth(frozen)
-    shelves = {name: plot.locator(".ytick", has_text=name).bounding_box()["y"] for name in ("STM", "LTM")}
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("() => [...document.images].every(image => image.complete && image.naturalWidth < 400)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("[...document.images].every(image => image.width >= image.naturalWidth)")  # 8 points or more
+    button, slider = (page.locator(f".gltmn-player {name}").bounding_box() for name in ("button", "input"))
+    assert button["x"] + button["width"] <= slider["x"]
 
-    def shelf():
-        return min(shelves, key=lambda name: abs(shelves[name] - disc.bounding_box()["y"]))
-
-    assert shelf() == "STM"
-    plot.locator(".updatemenu-button", has_text="Play").click()
-    for _ in range(200):
-        if shelf() == "LTM":
-            break
-        page.wait_for_timeout(50)
-    assert shelf() == "LTM"
-    assert plot.locator(".subplot.x2y2 path.js-line").count() == 2  # the cursor and the loss curve are still drawn
-
-    plot.locator(".updatemenu-button", has_text="Pause").click()
-    page.wait_for_timeout(1000)
-    paused = plot.evaluate("plot => plot.layout.sliders[0].active")
-    page.wait_for_timeout(1000)
-    assert plot.evaluate("plot => plot.layout.sliders[0].active") == paused > 0
+    table = page.locator(".wide").first
+    before = table.locator("tbody th").first.bounding_box()["x"]
+    assert table.evaluate("table => (table.scrollLeft = 500, table.scrollLeft)") > 0
+    assert table.locator("tbody th").first.bounding_box()["x"] == pytest.approx(before, abs=1)
 
 
 def test_names_stay_text_and_the_numbers_are_the_runs(finished, visit):
     page = visit(finished.report)
     assert page.locator("h1").inner_text() == "<b>run & 'co'"
-    assert page.locator("table").nth(1).locator("thead th").all_inner_texts()[1:] == finished.classes
-    assert page.locator(".legendtext").all_text_contents()[0] == "$x^$ & </script>"
-    assert page.locator("img").count() == 7 and page.locator(".nothing").count() == 0
+    assert page.locator("table").nth(2).locator("thead th").all_inner_texts()[1:] == finished.classes
+    assert page.locator(".gltmn-player bdi").all_text_contents() == finished.classes
+    assert page.locator("img").count() == 8 and page.locator(".nothing").count() == 0
     assert f"{finished.table()['perplexity'].min():.2f}" in page.locator(".lead").inner_text()
     assert "(7.88)" in page.locator("table").first.inner_text() and "from other data" in page.inner_text("body")
 
@@ -57,7 +91,7 @@ def test_names_stay_text_and_the_numbers_are_the_runs(finished, visit):
         ({"models": "poe", "max_modules": 1, "stm": 1}, ["only one module", "has a long-term memory"]),
         (
             {"models": "gltmn,gltmn+cache", "lam": 200, "fragments": 2},
-            ["too short for a recovery", "too short to cluster", "first memory cycle"],
+            ["too short for a recovery", "too short to cluster", "first memory cycle", "confusion needs"],
         ),
     ],
 )
@@ -88,11 +122,29 @@ def test_runs_are_compared_without_being_touched(finished, corpus, visit, capsys
     assert main(["report", str(finished.path), str(other.path), "--out", "both.html"]) == 0
     assert snapshot(finished.path) | snapshot(other.path) == before
     page = visit("both.html")
-    assert "gltmn (run 2)" in page.locator("table").first.inner_text() and page.locator(".js-plotly-plot").count() == 2
-    assert Path("both.html").stat().st_size < 7e6  # plotly.js is there once
+    differences, results, lead = page.locator("table").first, page.locator("table").nth(1), page.inner_text(".lead")
+    assert differences.locator("tr", has_text="level").locator("td").all_inner_texts() == ["level", "char", "word"]
+    assert "not comparable" in lead and "(run" not in lead and results.locator("b").count() == 0
+    assert "gltmn (run 2)" in results.inner_text() and page.locator(".gltmn-player").count() == 2
 
     assert main(["report", str(other.path / "gltmn")]) == 2
     assert "give the folder above it" in capsys.readouterr().err
+
+
+def test_runs_on_one_stream_are_ranked_and_told_apart(corpus):
+    settings = TINY | {"corpus": corpus, "models": "lstm"}
+    runs = [run(Config(**settings, lr=lr, out=f"{name}/run"), report=False) for name, lr in (("a", 1e-5), ("b", 0.02))]
+    assert compare.differences(runs) == {
+        "Difference": ["folder", "lr"], "Run 1": ["a/run", "1e-05"], "Run 2": ["b/run", "0.02"]
+    }  # fmt: skip
+    assert "lstm (run 2) has the lowest perplexity" in compare.findings(runs)[0]
+
+
+def test_a_stale_report_is_not_named(finished):
+    copy = Run(shutil.copytree(finished.path, "copy"))
+    assert "Report: copy/report.html" in copy.summary()
+    (copy["lstm"].path / "metrics.json").touch()
+    assert "Report:" not in copy.summary() and "out of date" in copy.summary()
 
 
 def test_the_report_of_ten_million_tokens_stays_small(finished, visit):
@@ -113,6 +165,8 @@ def test_the_report_of_ten_million_tokens_stays_small(finished, visit):
         files["events"].append({"batch": 50 * fragment + 49, "frozen": frozen, "woken": woken, "copy": copy})
     for name, rows in files.items():
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "metrics.json").write_text(json.dumps(finished["gltmn"].metrics | {"checksums": {}}))
     report = write_report("long")
-    assert report.stat().st_size < 8e6
-    assert visit(report).locator(".js-plotly-plot").count() == 1
+    assert report.stat().st_size < 5e6
+    film = json.loads(visit(report).locator(".gltmn-player").get_attribute("data-film"))
+    assert {event["batch"] + 1 for event in files["events"][:-1]} <= {frame[0] for frame in film["frames"]}

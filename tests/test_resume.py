@@ -1,10 +1,12 @@
 """However a run is stopped, the same command finishes it with the same losses."""
 
 import errno
+import shutil
 import signal
 import subprocess
 import time
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,9 +14,11 @@ import pytest
 from helpers import BIN, TINY, flags, losses, snapshot
 from learners import MODEL_NAMES
 
+from gltmn.cli import main
 from gltmn.errors import GltmnError, InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.runs import checkpoint
+from gltmn.runs.folder import Run
 
 
 def logs(folder):
@@ -80,6 +84,7 @@ def test_signals_lose_nothing(corpus):
         ("checkpoint.safetensors", lambda data: data[:-100], "cannot be read"),
         ("checkpoint.safetensors", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
         ("losses.jsonl", lambda data: data[:50], "shorter than its checkpoint"),
+        ("weights.jsonl", lambda data: data.replace(b"1", b"2"), "weights.jsonl has been cut or changed"),
         ("config.json", lambda data: data[:50], "damaged"),
         ("config.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 99'), "upgrade"),
     ],
@@ -91,8 +96,29 @@ def test_damage_is_reported_and_nothing_is_changed(name, damage, message, corpus
     path.write_bytes(damage(path.read_bytes()))
     before = snapshot("run")
     with pytest.raises(InputError, match=message):
-        run(config)
+        run(replace(config, models="lstm,gltmn"))  # before lstm is trained
     assert snapshot("run") == before
+
+
+@pytest.mark.parametrize("log", ["losses.jsonl", "weights.jsonl", "events.jsonl"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"".join(data.splitlines(True)[:-1]), lambda data: data.replace(b"1", b"2"), None]
+)
+def test_a_damaged_log_gives_no_report(log, damage, finished, capsys):
+    path = Path(shutil.copytree(finished.path, "run"), "gltmn", log)
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))  # as git may check it out, which is no damage
+    assert Run("run")["gltmn"].events == finished["gltmn"].events
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    assert main(["report", "run"]) == 2 and str(path) in capsys.readouterr().err
+
+
+def test_a_finished_models_damage_is_found_before_another_trains(corpus):
+    config = Config(**TINY, corpus=corpus, models="gltmn", out="run")
+    (run(config, report=False)["gltmn"].path / "events.jsonl").write_text("")
+    with pytest.raises(InputError, match="events.jsonl"):
+        run(replace(config, models="lstm"))
+    assert not Path("run/lstm").exists()
+    assert run(replace(config, retrain="gltmn"), report=False)["gltmn"].events
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(corpus, monkeypatch):

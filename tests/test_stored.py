@@ -9,6 +9,7 @@ from helpers import losses, snapshot
 from learners import loss_in_rows
 
 from gltmn.analysis.memory import memory_history
+from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.metrics import compute_metrics
 from gltmn.report.page import write_report
@@ -35,6 +36,16 @@ def test_it_opens_and_makes_a_report(stored):
 @pytest.mark.parametrize(("model", "loss"), [("gltmn+cache", 2.0027), ("poe", 2.2019), ("independent", 2.0040)])
 def test_its_models_score_text_as_they_did_when_stored(model, loss, stored, texts):
     assert loss_in_rows(TrainedModel(stored[model].path), texts["one"][:500], "one") == pytest.approx(loss, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("log", "damage"),
+    [("weights.jsonl", lambda data: data[:-30]), ("losses.jsonl", lambda data: data.replace(b": 2.", b": 1."))],
+)
+def test_its_damage_is_noticed_with_no_checksums(log, damage, stored):
+    (path := stored["poe"].path / log).write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=log):
+        Run("run")
 
 
 def test_its_unfinished_model_goes_on(stored, texts):

@@ -55,6 +55,18 @@ def test_settings_are_chosen_on_other_streams_and_a_failure_sinks_nothing(cluste
     assert finished.items() < now.items() and len(now) == len(finished) + 2 and wider.failures.empty
 
 
+def test_transfer_is_chosen_high_and_a_null_metric_has_its_own_count(cluster, corpus):
+    settings = TINY | {"corpus": corpus, "models": "lstm", "probe_every": 200, "probe_tokens": 100, "lam": 200}
+    options = {"seeds": "0-1", "dev_seeds": 7, "choose_by": "forward_transfer", "scheduler": cluster.scheduler_address}
+    result = sweep(Config(**settings), "lr=1e-5,0.03", **options)
+    dev, reported = (result.table.query(f"stage == '{stage}'") for stage in ("dev", "report"))
+    assert set(reported["lr"]) == {dev.set_index("lr")["forward_transfer"].idxmax()} and result.failures.empty
+    assert reported["confusion"].isna().all() and reported["parameters"].notna().all()
+
+    result.table.loc[reported.index[0], "forgetting"] = None
+    assert "(1 of 2 seeds)" in result.summary()
+
+
 def test_a_killed_worker_costs_nothing(cluster, corpus):
     settings = TINY | {"corpus": corpus, "models": "gltmn", "rows": 1, "steps": 4, "fragments": 2, "period": 60}
     config = Config(**settings, dropout=0.2, checkpoint_seconds=0, out="sweep")
@@ -129,6 +141,11 @@ def test_one_command_runs_table_1(cluster, corpus, capsys):
         (["--seed", "3"], "takes seeds"),
         (["--workers", "0"], "from 1 to 1024"),
         (["--grid", "policy=fifo,lifo"], "Did you mean 'fifo'?"),
+        (["--grid=lr=0.1,0.2", "--dev-seeds=9", "--choose-by=recovery"], "the stream is too short"),
+        (["--grid=lr=0.1,0.2", "--dev-seeds=9", "--choose-by=confusion", "--lam=200"], "confusion needs"),
+        (["--grid=lr=0.1,0.2", "--dev-seeds=9", "--choose-by=forgetting"], "Give probe_every"),
+        (["--grid=lr=0.1,0.2", "--dev-seeds=9", "--choose-by=backward_transfer", "--probe-every=9k"], "too far apart"),
+        (["--probe-every=1k", "--probe-tokens=1M"], "Too little text to probe"),
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(arguments, message, corpus, capsys):

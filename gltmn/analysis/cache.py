@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['cache_gains', 'plot_cache']
 
-# %% ../../nbs/analysis/cache.ipynb #7aaec4eb
+# %% ../../nbs/analysis/cache.ipynb #d7d79c15
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from .recovery import after_switch, draw_band
-from .style import NothingToShow, legend, model_lines, new_figure, short
+from .style import NothingToShow, by_width, legend, model_lines, new_figure, tick_labels, two_panels
 from ..metrics import second_half
 from ..runs.folder import Run
 
-# %% ../../nbs/analysis/cache.ipynb #2f190206
+# %% ../../nbs/analysis/cache.ipynb #0f36846f
 def cache_gains(run: Run) -> dict[str, pd.DataFrame]:
     """For each model that ran both ways, a log whose `loss` is the nats a token that the cache saved."""
     pairs = {name: (model, run[f"{name}+cache"]) for name, model in run.models.items() if f"{name}+cache" in run.models}
@@ -28,12 +28,14 @@ def cache_gains(run: Run) -> dict[str, pd.DataFrame]:
 
 def plot_cache(run: Run, batches: int = 40) -> Figure:
     """The cache's gain in each class, and in the batches after a switch."""
-    gains, names = cache_gains(run), [short(name, 12) for name in run.classes]
+    gains, names = cache_gains(run), tick_labels(run.classes)
     if not names:
         raise NothingToShow("The documents have no labels, so the cache's gain cannot be shown by class.")
     lines = model_lines(gains)
-    with new_figure(9, 3.6) as figure:
-        left, right = figure.subplots(1, 2, sharey=True, width_ratios=[1, 1.1])
+    upright = len(names) * max(map(len, names)) > 36
+    extra = 0.07 * max(map(len, names)) if upright else 0
+    with new_figure(9, 3.3 + extra, 4 + extra) as figure:
+        left, right = two_panels(figure, 0.9, sharey=True)
         for number, (name, log) in enumerate(gains.items()):
             means = second_half(log).groupby("domain_name")["loss"].mean().reindex(run.classes)
             left.bar(
@@ -48,9 +50,10 @@ def plot_cache(run: Run, batches: int = 40) -> Figure:
         if (turnover := config["cache_size"] / config["steps"]) < right.get_xlim()[1]:
             right.axvline(turnover, color="#999999", linestyle=":")
             right.text(turnover, 0.03, " old class gone", transform=right.get_xaxis_transform(), color="#555555")
-        left.set_xticks(range(len(run.classes)), names, rotation=0 if len(names) * max(map(len, names)) <= 36 else 90)
-        left.set(ylabel="nats a token saved by the cache", title="By class")
-        right.set(xlabel="batch after the switch", title="After a switch")
+        every = -(-len(names) // by_width(30, 20))
+        left.set_xticks(range(0, len(names), every), names[::every], rotation=90 if upright else 0)
+        left.set(ylabel="nats a token saved", title="By class")
+        right.set(xlabel="batch after the switch", ylabel=by_width("", "nats a token saved"), title="After a switch")
         for ax in (left, right):
             ax.axhline(0, color="black", linewidth=0.8)
     return figure

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['context_table', 'purity', 'adjusted_rand', 'delays', 'describe_contexts', 'plot_contexts']
 
-# %% ../../nbs/analysis/contexts.ipynb #e81a20ff
+# %% ../../nbs/analysis/contexts.ipynb #3b4720cc
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,7 +17,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from sklearn.metrics import adjusted_rand_score
 
-from .style import NothingToShow, class_colours, class_legend, counted, model_line, new_figure, short
+from gltmn.analysis.style import (
+    NothingToShow,
+    by_width,
+    class_colours,
+    class_legend,
+    counted,
+    model_line,
+    new_figure,
+    tick_labels,
+)
 from ..readers import split_schedule
 from ..runs.folder import ModelRun, surviving_contexts
 
@@ -54,7 +63,7 @@ def adjusted_rand(model: ModelRun) -> float:
     assigned = _assigned(model)
     return float(adjusted_rand_score(pd.factorize(assigned["class"])[0], assigned["context"]))
 
-# %% ../../nbs/analysis/contexts.ipynb #06871f12
+# %% ../../nbs/analysis/contexts.ipynb #15609289
 def _fragments(model: ModelRun) -> pd.DataFrame:
     """The `class` of each fragment, and the time steps at which it `starts` and `ends`."""
     config = model.config
@@ -70,18 +79,18 @@ def _fragments(model: ModelRun) -> pd.DataFrame:
 
 
 def delays(model: ModelRun) -> pd.Series:
-    """The delay in tokens at the start of each fragment of the second half."""
+    """The delay in tokens at the start of each fragment of the second half, or NaN if the switch was missed."""
     stands_for, fragments, found = context_table(model).idxmax(axis=1), _fragments(model), {}
     ids, likeliest = np.unique(np.concatenate(model.contexts["heard"].tolist()), return_inverse=True)
     classes = stands_for.reindex(pd.Series(ids).replace(_survivors(model))).to_numpy()
     for fragment, name, start, end in fragments.iloc[max(1, len(fragments) // 2) :].itertuples():
         right = classes[likeliest[start:end]] == name
-        found[fragment] = model.config["rows"] * (right.argmax() + 1 if right.any() else end - start)
-    return pd.Series(found, name="delay", dtype=int).rename_axis("fragment")
+        found[fragment] = model.config["rows"] * (right.argmax() + 1) if right.any() else np.nan
+    return pd.Series(found, name="delay", dtype=float).rename_axis("fragment")
 
 
 def describe_contexts(model: ModelRun) -> str:
-    """All that, in two sentences."""
+    """All that, in words."""
     table, waited = context_table(model), delays(model)
     found = (
         f"{model.name} found {counted(len(table), 'context')} for {counted(len(model.classes), 'class', 'classes')}, "
@@ -90,12 +99,15 @@ def describe_contexts(model: ModelRun) -> str:
     )
     if waited.empty:
         return found
-    return (
-        f"{found} In the second half, its delay after a switch was {waited.mean():,.0f} tokens read on average, "
-        f"and at most {waited.max():,}."
+    recalled = (
+        f"{found} It recalled {waited.count():,} of the second half's {counted(len(waited), 'switch', 'switches')}"
     )
+    if not waited.count():
+        return f"{recalled}."
+    missed = f" It missed {waited.isna().sum():,}." if waited.hasnans else ""
+    return f"{recalled}, after {waited.mean():,.0f} tokens read on average, and at most {waited.max():,.0f}.{missed}"
 
-# %% ../../nbs/analysis/contexts.ipynb #d0c1ea87
+# %% ../../nbs/analysis/contexts.ipynb #d4895923
 def _draw_lanes(ax: Axes, model: ModelRun, lanes: pd.Index) -> None:
     assigned, colours = _assigned(model), class_colours(model.classes)
     ends = assigned["length"].cumsum()
@@ -111,7 +123,8 @@ def _draw_lanes(ax: Axes, model: ModelRun, lanes: pd.Index) -> None:
         ax.broken_barh(spans.to_numpy(), (-1.6, 0.8), color=colours[name], **style)
     for (name, context), spans in stretches("class", "context"):
         ax.broken_barh(spans.to_numpy(), (lanes.get_loc(context) - 0.4, 0.8), color=colours[name], **style)
-    named = range(0, len(lanes), 1 + len(lanes) // 12)
+    every = 1 + len(lanes) // by_width(12, 9)
+    named = range(every - 1, len(lanes), every)
     ax.set(xlabel="tokens read" if model.ordered else "batch", ylabel="context")
     ax.set(xlim=(0, ends.iloc[-1]), ylim=(len(lanes) - 0.4, -1.8))
     ax.set_yticks([-1.2, *named], ["text", *map(str, lanes[named])])
@@ -123,23 +136,29 @@ def _draw_delays(ax: Axes, model: ModelRun) -> None:
     if (waited := delays(model)).empty:
         ax.set_axis_off()
         return
-    counts = waited.value_counts()
-    ax.ecdf(counts.index.to_numpy(), counts.to_numpy(), color=model_line(model.name)["color"], linewidth=2)
+    longest, shares = max(50, 1.1 * waited.fillna(0).max()), waited.value_counts().sort_index().cumsum() / len(waited)
+    curve = [0, *shares.index, longest], [0, *shares, waited.notna().mean()]
+    ax.step(*curve, where="post", color=model_line(model.name)["color"], linewidth=2)
     ax.set_xscale("symlog", linthresh=50)
-    ticks = [tick for tick in (0, 10, 20, 30, 50, 200, 1000, 10_000, 100_000) if tick <= max(50, waited.max())]
+    ticks = [
+        tick for tick in (0, *([10, 30] if longest < 200 else []), 50, 200, 1000, 10_000, 100_000) if tick <= longest
+    ]
     ax.set_xticks(ticks, [f"{tick:,}" if tick < 1000 else f"{tick // 1000}k" for tick in ticks])
-    ax.set(xlabel="tokens read since the switch", ylabel="share recalled", title="Delay")
-    ax.set(xlim=(-2, max(50, 1.1 * waited.max())), ylim=(0, 1.03))
+    title = f"Delay ({waited.isna().sum():,} of {len(waited):,} missed)" if waited.hasnans else "Delay"
+    ax.set(xlabel="tokens read since the switch", ylabel="share recalled", title=title)
+    ax.set(xlim=(-2, longest), ylim=(0, 1.03))
 
 
 def plot_contexts(model: ModelRun) -> Figure:
     """The contexts over time, against the true classes, and the delays."""
     table = context_table(model)
-    with new_figure(9, 5 + 0.15 * min(len(table), 20)) as figure:
-        axes = figure.subplot_mosaic([["time", "time"], ["table", "delay"]])
+    names = tick_labels(table.columns)
+    height = 4.7 + 0.15 * min(len(table), 20) + 0.1 * max(map(len, names))
+    with new_figure(9, height, height + 0.4) as figure:
+        axes = figure.subplot_mosaic(by_width([["time", "time"], ["table", "delay"]], [["time"], ["table"], ["delay"]]))
         _draw_lanes(axes["time"], model, table.index)
-        style = {"cmap": "Greys", "cbar": False, "annot": max(table.shape) <= 12, "rasterized": table.size > 1000}
-        sns.heatmap(table.rename(columns=lambda name: short(name, 12)), ax=axes["table"], fmt="d", vmin=0, **style)
+        style = {"cmap": "Greys", "cbar": False, "annot": max(table.shape) <= 8, "rasterized": table.size > 1000}
+        sns.heatmap(table.set_axis(names, axis=1), ax=axes["table"], fmt="d", vmin=0, **style)
         axes["table"].set(xlabel="true class", title="Documents" if model.ordered else "Batches")
         axes["table"].tick_params("y", rotation=0)
         _draw_delays(axes["delay"], model)

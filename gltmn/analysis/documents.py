@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TimeAxis', 'plot_bits', 'baseline_of', 'plot_gain', 'surprising_documents']
 
-# %% ../../nbs/analysis/documents.ipynb #ef70ce56
+# %% ../../nbs/analysis/documents.ipynb #b6c2137f
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from .style import NothingToShow, legend, model_lines, new_figure
+from .style import NothingToShow, by_width, legend, model_lines, new_figure
 from ..runs.folder import ModelRun
 
-# %% ../../nbs/analysis/documents.ipynb #150927c0
+# %% ../../nbs/analysis/documents.ipynb #8f03f640
 @dataclass(frozen=True)
 class TimeAxis:
     """Where each document `starts` and `ends`: in matplotlib's days if it is `dated`, and else in bytes."""
@@ -49,12 +49,13 @@ class TimeAxis:
         """Set the limits and ticks of `ax`."""
         ax.set(xlim=(self.starts[0], self.ends[-1]), xlabel="" if self.dated else "bytes read")
         if self.dated:
-            ax.xaxis.set_major_locator(locator := dates.AutoDateLocator())  # type: ignore[no-untyped-call]
+            locator = dates.AutoDateLocator(**by_width({}, {"minticks": 2, "maxticks": 5}))  # type: ignore[no-untyped-call]
+            ax.xaxis.set_major_locator(locator)
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         else:
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))
 
-# %% ../../nbs/analysis/documents.ipynb #5eb8e814
+# %% ../../nbs/analysis/documents.ipynb #9b26716b
 def _binned(model: ModelRun, axis: TimeAxis, points: int) -> pd.DataFrame:
     """The `bytes` and `bits` of at most `points` bins, with each one's `middle` and `end` on the `axis`."""
     documents = model.documents[["bytes", "bits"]]
@@ -68,7 +69,7 @@ def _binned(model: ModelRun, axis: TimeAxis, points: int) -> pd.DataFrame:
 def plot_bits(models: Mapping[str, ModelRun], points: int = 150) -> Figure:
     """The bits a byte of models that share a stream of documents."""
     axis, lines = TimeAxis.of(next(iter(models.values()))), model_lines(model.name for model in models.values())
-    with new_figure(9, 3.8) as figure:
+    with new_figure(9, 3.5) as figure:
         ax = figure.subplots()
         for model in models.values():
             bins = _binned(model, axis, points)

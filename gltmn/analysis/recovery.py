@@ -17,7 +17,7 @@ from .style import NothingToShow, class_colours, class_legend, legend, model_lin
 from ..metrics import second_half
 from ..runs.folder import ModelRun
 
-# %% ../../nbs/analysis/recovery.ipynb #9042d816
+# %% ../../nbs/analysis/recovery.ipynb #3352541a
 def after_switch(log: pd.DataFrame, batches: int = 15) -> pd.DataFrame:
     """The `mean`, standard error `sem` and `count` of the loss at each of the first `batches` batches of a fragment."""
     if log["sequence"].nunique() == 1:
@@ -55,16 +55,16 @@ def _styles(models: Mapping[str, ModelRun]) -> list[dict[str, object]]:
 
 def plot_recovery(models: Mapping[str, ModelRun], batches: int = 15) -> Figure:
     """The paper's Figure 2, for `run.models` or any other labelled models."""
-    with new_figure(9, 3.8) as figure:
+    with new_figure(9, 3.5) as figure:
         ax = figure.subplots()
         for model, style in zip(models.values(), _styles(models), strict=True):
             draw_band(ax, after_switch(model.log, batches), style)
         ax.set(xlabel="batch after the switch", ylabel="mean loss (nats a token)")
         ax.locator_params(axis="x", integer=True)
-        figure.legend(ax.lines, list(models), loc="outside right upper")
+        legend(figure, list(zip(models, ax.lines, strict=True)), "outside upper center")
     return figure
 
-# %% ../../nbs/analysis/recovery.ipynb #6fe581ce
+# %% ../../nbs/analysis/recovery.ipynb #8c3efa40
 def fragment_spans(model: ModelRun, most: int = 2000) -> dict[str, list[tuple[int, int]]]:
     """The first batch and the length of each fragment, by class, sampled if there are more than `most`."""
     spans: dict[str, list[tuple[int, int]]] = {name: [] for name in model.classes}
@@ -90,7 +90,7 @@ def plot_stream(models: Mapping[str, ModelRun], points: int = 300) -> Figure:
     """The loss of models that share a stream."""
     first, curves = next(iter(models.values())), [smoothed_loss(model, points) for model in models.values()]
     lines = model_lines(model.name for model in models.values())
-    with new_figure(9, 4) as figure:
+    with new_figure(9, 3.4) as figure:
         ax = figure.subplots()
         for spans, colour in zip(fragment_spans(first).values(), class_colours(first.classes).values(), strict=True):
             ax.broken_barh(spans, (0, 1), transform=ax.get_xaxis_transform(), color=colour, alpha=0.15, linewidth=0)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['context_visits', 'plot_visits']
 
-# %% ../../nbs/analysis/visits.ipynb #560e37ee
+# %% ../../nbs/analysis/visits.ipynb #6b4d7ec4
 import textwrap
 from typing import Any
 
@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from .documents import TimeAxis
-from .style import NothingToShow, legend, model_line, new_figure
+from .style import NothingToShow, by_width, legend, model_line, new_figure
 from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/visits.ipynb #8fdc2ff5
@@ -52,11 +52,10 @@ def _filled(axis: TimeAxis, chosen: np.ndarray) -> np.ndarray:
     starts, ends = np.flatnonzero(np.diff(depth > 0, prepend=False)).reshape(-1, 2).T
     return np.stack([origin + width * starts, width * (ends - starts)], 1)
 
-# %% ../../nbs/analysis/visits.ipynb #a9667667
+# %% ../../nbs/analysis/visits.ipynb #35272147
 def _lane_name(context: int, words: list[str]) -> str:
-    return (
-        f"{textwrap.shorten(', '.join(words), 28, placeholder='').rstrip(',')} · {context}" if words else str(context)
-    )
+    marks = textwrap.shorten(", ".join(words), by_width(28, 14), placeholder="").rstrip(",")
+    return f"{marks} · {context}" if marks else str(context)
 
 
 def plot_visits(model: ModelRun, words: int = 3) -> Figure:
@@ -68,7 +67,7 @@ def plot_visits(model: ModelRun, words: int = 3) -> Figure:
         lanes[f"{len(table) - len(largest):,} more"] = ~np.isin(context, largest.index)
     colour = model_line(model.name)["color"]
     mark: dict[str, Any] = {"marker": "v", "color": "black", "markersize": 6, "linestyle": ""}
-    with new_figure(9, 1.3 + max(0.22 * len(lanes), min(0.4 * len(lanes), 3))) as figure:
+    with new_figure(9, 1 + max(0.22 * len(lanes), min(0.4 * len(lanes), 3)), 0.8 + 0.18 * len(lanes)) as figure:
         ax = figure.subplots()
         for lane, chosen in enumerate(lanes.values()):
             stretches, own = _filled(axis, chosen), lane < len(largest)

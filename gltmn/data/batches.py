@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Batch', 'BaseStream', 'majority_labels', 'number_fragments']
 
-# %% ../../nbs/data/07_batches.ipynb #0c1db488
+# %% ../../nbs/data/07_batches.ipynb #7076b996
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .vocabulary import Vocabulary
+from ..errors import InputError
 
-# %% ../../nbs/data/07_batches.ipynb #d4dac0be
+# %% ../../nbs/data/07_batches.ipynb #21efe059
 @dataclass(frozen=True)
 class Batch:
     """`inputs` and `targets` are [steps, rows]. The class `label` and the `fragment` are for the scorer alone."""
@@ -48,6 +49,10 @@ class BaseStream(ABC):
     @abstractmethod
     def digest(self) -> str:
         """A hash that tells this stream from others."""
+
+    def held_out(self, steps: int) -> list[Tensor]:
+        """For each class, text [steps + 1, rows] that is in no batch."""
+        raise InputError("probe_every needs held-out text of every class, which documents in order do not have.")
 
     def count_bytes(self) -> int | None:
         """The UTF-8 bytes of the targets, unless the tokens leave something of the text out."""

@@ -5,19 +5,21 @@
 # %% auto #0
 __all__ = ['Corpus', 'corpus_folder', 'open_classes', 'read_corpus']
 
-# %% ../../nbs/data/06_corpus.ipynb #7ec920ec
+# %% ../../nbs/data/06_corpus.ipynb #6ac27e06
 import hashlib
 import json
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ..config import StreamSettings
 from .builtin import speech_lines, word_lines
@@ -27,19 +29,30 @@ from .vocabulary import BYTES, UNKNOWN, Subwords, Vocabulary
 from ..errors import InputError, unknown
 from ..presets import BUILT_IN
 
-# %% ../../nbs/data/06_corpus.ipynb #548291d9
+# %% ../../nbs/data/06_corpus.ipynb #03e7ed68
 @dataclass(frozen=True)
 class Corpus:
-    """The start of each class's text."""
+    """The start of each class's text, and perhaps some `spare` text that follows it, for probes."""
 
     texts: dict[str, NDArray[np.int32]]
     vocabulary: Vocabulary
+    spare: dict[str, NDArray[np.int32]] = field(default_factory=dict)
 
     @staticmethod
     def from_texts(texts: Mapping[str, str], level: str = "char", top_words: int = 4000) -> "Corpus":
         """The whole of a string for each class."""
         classes = {name: string_lines(texts[name]) for name in sorted(texts)}
         return _tokenize(classes, sys.maxsize, level, min_count=1, top_words=top_words)
+
+    def held_out(self, name: str, used: int, steps: int, rows: int) -> Tensor:
+        """The text [steps + 1, rows] of a class that follows its first `used` tokens."""
+        text, needs = np.concatenate((self.texts[name][used:], self.spare.get(name, []))), rows * (steps + 1)
+        if len(text) < needs:
+            raise InputError(
+                f"Too little text to probe: the stream leaves {len(text):,} tokens of the class {name!r}, and a probe "
+                f"reads {needs:,}. Shorten the stream, or lower probe_tokens."
+            )
+        return torch.from_numpy(text[:needs]).long().view(rows, -1).T.contiguous()
 
     def digest(self) -> str:
         """A hash of the class names, the vocabulary and the text."""
@@ -131,7 +144,7 @@ def _take(lines: Iterator[str], tokens: int) -> list[str]:
         tokens -= len(line)
     return taken
 
-# %% ../../nbs/data/06_corpus.ipynb #1395bf04
+# %% ../../nbs/data/06_corpus.ipynb #847d4ca2
 def _common_characters(samples: list[list[str]], min_count: int) -> set[str]:
     counts = Counter("".join(chain.from_iterable(samples)))
     for lines in samples if min_count > 1 else ():
@@ -142,46 +155,60 @@ def _common_characters(samples: list[list[str]], min_count: int) -> set[str]:
     return {character for character, count in counts.items() if count >= min_count}
 
 
-def _by_character(classes: dict[str, Iterator[str]], need: int, min_count: int) -> Corpus:
+def _by_character(classes: dict[str, Iterator[str]], need: int, total: int, min_count: int) -> Corpus:
     samples = {name: _take(lines, max(need, _SAMPLE)) for name, lines in classes.items()}
     common = _common_characters([lines for lines in samples.values() if lines], min_count)
     vocabulary = Vocabulary("char", sorted(common))
     kept = {name: filter(common.issuperset, chain(samples[name], rest)) for name, rest in classes.items()}
     return Corpus(
-        {name: vocabulary.ids("".join(_take(lines, need))[:need]) for name, lines in kept.items()}, vocabulary
+        {name: vocabulary.ids("".join(_take(lines, total))[:total]) for name, lines in kept.items()}, vocabulary
     )
 
-# %% ../../nbs/data/06_corpus.ipynb #b0036a1e
-def _by_word(classes: dict[str, Iterator[str]], need: int, top_words: int) -> Corpus:
+# %% ../../nbs/data/06_corpus.ipynb #a608cb88
+def _take_words(lines: Iterator[str], count: int) -> list[str]:
+    """The words of the next lines, until there are this many or the lines run out."""
+    words: list[str] = []
+    shared: dict[str, str] = {}  # one string object for each distinct word
+    while len(words) < count and (line := next(lines, None)):
+        words += [shared.setdefault(word, word) for word in split_words(line)]
+    return words
+
+
+def _by_word(classes: dict[str, Iterator[str]], need: int, total: int, top_words: int) -> Corpus:
     known, texts = set(), {}
     for name, lines in classes.items():
-        words: list[str] = []
-        shared: dict[str, str] = {}  # one string object for each distinct word
-        while len(words) < max(need, _SAMPLE) and (line := next(lines, None)):
-            words += [shared.setdefault(word, word) for word in split_words(line)]
+        words = _take_words(lines, max(need, _SAMPLE))
         known |= {word for word, _ in Counter(words).most_common(top_words)}
-        texts[name] = words[:need]
+        texts[name] = (words + _take_words(lines, total - len(words)))[:total]
     vocabulary = Vocabulary("word", [UNKNOWN, *sorted(known - {UNKNOWN})])
     return Corpus({name: vocabulary.ids(words) for name, words in texts.items()}, vocabulary)
 
-# %% ../../nbs/data/06_corpus.ipynb #aa60d1ba
+# %% ../../nbs/data/06_corpus.ipynb #df06fdee
 def _by_subword(classes: dict[str, Iterator[str]], need: int, vocabulary: Subwords) -> Corpus:
     ids = {name: chain.from_iterable(map(vocabulary.encode, lines)) for name, lines in classes.items()}
     return Corpus({name: np.fromiter(islice(text, need), np.int32) for name, text in ids.items()}, vocabulary)
 
 
-def _tokenize(classes: dict[str, Iterator[str]], need: int, level: str, min_count: int, top_words: int) -> Corpus:
+def _tokenize(
+    classes: dict[str, Iterator[str]], need: int, level: str, min_count: int, top_words: int, spare: int = 0
+) -> Corpus:
+    total = need + spare
     if level == "char":
-        return _by_character(classes, need, min_count)
+        return _by_character(classes, need, total, min_count)
     if level == "word":
-        return _by_word(classes, need, top_words)
+        return _by_word(classes, need, total, top_words)
     if level != "byte":
         raise unknown("level", level, ["char", "word", "byte"])
-    return Corpus({name: BYTES.encode("".join(_take(lines, need)))[:need] for name, lines in classes.items()}, BYTES)
+    texts = {name: BYTES.encode("".join(_take(lines, total)))[:total] for name, lines in classes.items()}
+    return Corpus(texts, BYTES)
 
 
 def read_corpus(settings: StreamSettings, classes: dict[str, Iterator[str]], need: int) -> Corpus:
-    """The first `need` tokens of each class, or as many as it has."""
+    """The first `need` tokens of each class, or as many as it has, and spare text for any probes."""
+    spare = settings.rows * (settings.held_out_steps + 1) if settings.probe_every else 0
     if settings.backbone:
-        return _by_subword(classes, need, Subwords.of(settings.backbone))
-    return _tokenize(classes, need, settings.level, settings.min_count, settings.top_words)
+        read = _by_subword(classes, need + spare, Subwords.of(settings.backbone))
+    else:
+        read = _tokenize(classes, need, settings.level, settings.min_count, settings.top_words, spare)
+    starts = {name: text[:need] for name, text in read.texts.items()}
+    return Corpus(starts, read.vocabulary, {name: text[need:] for name, text in read.texts.items()})

@@ -37,7 +37,7 @@ def _token_labels(order: list[int], lengths: list[int], rows: int, blur: int, se
             labels[switch - 1 - traded], labels[switch + traded] = order[before + 1], order[before]
     return labels
 
-# %% ../../nbs/data/08_schedule.ipynb #a8945e08
+# %% ../../nbs/data/08_schedule.ipynb #6144117c
 class ScheduledStream(BaseStream):
     """The classes of `corpus` in the order and lengths of `schedule`, such as `[("en", 20_000), ("fr", 5_000)]`."""
 
@@ -80,6 +80,10 @@ class ScheduledStream(BaseStream):
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
         text = torch.from_numpy(self._text[index * self.steps : (index + 1) * self.steps + 1]).long()
         return text[:-1], text[1:]
+
+    def held_out(self, steps: int) -> list[Tensor]:
+        used = np.bincount(self.token_labels.ravel(), minlength=len(self.classes)).tolist()
+        return [self.corpus.held_out(name, n, steps, self.rows) for name, n in zip(self.classes, used, strict=True)]
 
     def count_bytes(self) -> int | None:
         if self.vocabulary.level != "subword":

@@ -50,7 +50,7 @@ def _lengths(count: int, total: int, random: np.random.Generator) -> NDArray[np.
     ends: NDArray[np.int64] = np.rint(np.cumsum(extra) / extra.sum() * (total - shortest * count)).astype(np.int64)
     return np.diff(ends, prepend=0) + np.int64(shortest)
 
-# %% ../../nbs/data/12_stream.ipynb #fbcddfaf
+# %% ../../nbs/data/12_stream.ipynb #0970e25d
 _Numbers = Sequence[int] | NDArray[np.int64]
 
 
@@ -80,6 +80,10 @@ class Stream(BaseStream):
         start = int(self._starts[index])
         text = self._rows[int(self.labels[index])][start : start + self.steps + 1].contiguous().long()
         return text[:-1], text[1:]
+
+    def held_out(self, steps: int) -> list[Tensor]:
+        used = [self._rows[label].numel() if label in self._rows else 0 for label in range(len(self.classes))]
+        return [self.corpus.held_out(name, n, steps, self.rows) for name, n in zip(self.classes, used, strict=True)]
 
     def digest(self) -> str:
         digest = hashlib.sha256(json.dumps([self.corpus.digest(), self.steps, self.rows]).encode())

@@ -5,53 +5,55 @@
 # %% auto #0
 __all__ = ['Explorer']
 
-# %% ../../nbs/explorer/02_app.ipynb #438298d1
+# %% ../../nbs/explorer/02_app.ipynb #4f58e57a
 from pathlib import Path
 
 import ipywidgets as widgets
 
 from .browse import Compare, Sample, Scrub, errors_to
 from .live import Live
-from ..runs.folder import Run, find_runs
+from ..runs.folder import Run, find_runs, locate
 
-# %% ../../nbs/explorer/02_app.ipynb #f744b0c6
+# %% ../../nbs/explorer/02_app.ipynb #193eb549
 class Explorer(widgets.VBox):  # type: ignore[misc]
     """Compare, scrub through and sample from the runs under `folder`, and start new ones there."""
 
     def __init__(self, folder: str | Path = "reports") -> None:
-        self.folder, self.message = Path(folder).expanduser(), widgets.HTML()
+        self.folder, self.message = locate(folder), widgets.HTML()
         self.runs, self.models = (
             widgets.Dropdown(description="Run", layout={"width": "55%"}),
             widgets.Dropdown(description="Model"),
         )
-        self.compare, self.scrub, self.sample, self.live = (
-            Compare(),
-            Scrub(),
-            Sample(),
-            Live(self.folder, self._list_runs),
-        )
+        self.compare, self.scrub, self.sample = Compare(), Scrub(), Sample()
+        self.live = Live.training or Live(self.folder, self.refresh)
+        self.live.folder, self.live.finished = self.folder, self.refresh
         refresh = widgets.Button(description="Refresh")
-        refresh.on_click(lambda _: self._list_runs())
+        refresh.on_click(lambda _: self.refresh())
         self.runs.observe(lambda _: self._open_run(), "value")
         self.models.observe(lambda _: self._open_model(), "value")
         tabs = widgets.Tab(
             [self.scrub, self.compare, self.sample, self.live], titles=("Scrub", "Compare", "Sample", "New run")
         )
         super().__init__([widgets.HBox([self.runs, self.models, refresh]), self.message, tabs])
-        self._list_runs()
+        self.refresh()
         self.compare.runs.value = [self.runs.value] if self.runs.value else []
 
-    def _list_runs(self) -> None:
-        """Add the runs that are not listed yet, and keep what is chosen."""
-        chosen, compared, listed = self.runs.value, self.compare.runs.value, [path for _, path in self.runs.options]
-        paths = list(dict.fromkeys(listed + find_runs(self.folder)))
-        self.runs.options = self.compare.runs.options = [
-            (str(path.relative_to(self.folder.parent)), path) for path in paths
-        ]
-        self.runs.value, self.compare.runs.value = chosen or next(iter(paths), None), compared
-        self.message.value = (
-            self.message.value if paths else "There are no finished runs here yet. Start one under New run."
+    def refresh(self) -> None:
+        """List the runs and the models that are there now, and keep what is chosen."""
+        run, model, compared, paths = (
+            self.runs.value,
+            self.models.value,
+            self.compare.runs.value,
+            find_runs(self.folder),
         )
+        self.runs.options = self.compare.runs.options = []  # which chooses nothing, so that choosing opens it again
+        self.runs.options = self.compare.runs.options = [(str(p.relative_to(self.folder.parent)), p) for p in paths]
+        self.runs.value = run if run in paths else next(iter(paths), None)
+        self.compare.runs.value = [path for path in compared if path in paths]
+        if self.runs.value == run and model in self.models.options:
+            self.models.value = model
+        if not paths:
+            self.message.value = "There are no finished runs here yet. Start one under New run."
 
     def _open_run(self) -> None:
         self.message.value, self.models.options = "", []
@@ -62,7 +64,9 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
                 self.models.index = 0
 
     def _open_model(self) -> None:
+        model = self.run[self.models.value] if self.models.value else None
+        self.scrub.clear()
+        self.sample.load(model)
         with errors_to(self.message):
-            if self.models.value:
-                self.scrub.load(self.run, self.run[self.models.value])
-                self.sample.load(self.run[self.models.value])
+            if model:
+                self.scrub.load(self.run, model)

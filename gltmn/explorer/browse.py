@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['as_text', 'errors_to', 'Compare', 'Scrub', 'sample_classes', 'Sample']
 
-# %% ../../nbs/explorer/00_browse.ipynb #d63e1ec0
+# %% ../../nbs/explorer/00_browse.ipynb #715a7ec6
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from html import escape
@@ -15,18 +15,17 @@ from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
-import plotly.graph_objects as go
 from matplotlib.figure import Figure
 
 from ..analysis.documents import plot_bits, plot_gain
-from ..analysis.memory import MemoryView
+from ..analysis.player import MemoryView, bars, view
 from ..analysis.recovery import plot_recovery, plot_stream
-from ..analysis.style import NothingToShow, class_colours, svg_address
+from ..analysis.style import NothingToShow, class_colours, same_colours, svg_address
 from ..analysis.visits import plot_visits
 from ..analysis.weights import class_weights, context_weights, module_colours
 from ..errors import GltmnError
 from ..report import content
-from ..report.page import labelled_models
+from ..report.compare import comparable, differences, findings, labelled_models
 from ..report.panels import best_tracker, shown_by_batch, shown_by_class
 from ..runs.folder import ModelRun, Run
 from ..trained import TrainedModel
@@ -44,20 +43,42 @@ def errors_to(message: widgets.HTML) -> Iterator[None]:
     except GltmnError as error:
         message.value += as_text(str(error), "color: #CC3311")
 
-# %% ../../nbs/explorer/00_browse.ipynb #1b7f4656
-def _figures(runs: list[Run]) -> Iterator[tuple[Callable[[Any], Figure], object]]:
-    """Each figure to draw, with its subject."""
-    if with_classes := {label: model for label, model in labelled_models(runs).items() if model.classes}:
-        yield plot_recovery, with_classes
-    for run in runs:
-        if not run.first.ordered:
-            yield plot_stream, run.models
-            continue
-        yield plot_bits, run.models
-        if tracker := best_tracker(run):
-            yield plot_visits, tracker
-        if len(run.models) > 1:
-            yield plot_gain, run.models
+# %% ../../nbs/explorer/00_browse.ipynb #7f8ac2b6
+def _figures(runs: list[Run]) -> Iterator[tuple[str, Callable[[Any], Figure], object]]:
+    """Each figure to draw, with its title and its subject."""
+    together = comparable(runs)
+    if together and runs[0].classes:
+        yield "Loss after a switch", plot_recovery, labelled_models(runs)
+    for number, run in enumerate(runs, 1):
+        which = f", run {number}" if len(runs) > 1 else ""
+        if run.classes and not together:
+            yield f"Loss after a switch{which}", plot_recovery, run.models
+        yield f"Loss along the stream{which}", plot_bits if run.first.ordered else plot_stream, run.models
+        if run.first.ordered and (tracker := best_tracker(run)):
+            yield f"The contexts of {tracker.name}{which}", plot_visits, tracker
+        if run.first.ordered and len(run.models) > 1:
+            yield f"Gain over the baseline{which}", plot_gain, run.models
+
+
+def _table(columns: Iterable[Iterable[str]]) -> str:
+    cell = '<td style="padding: 0 1em; text-align: right">{}</td>'.format
+    rows = ("".join(cell(as_text(text)) for text in row) for row in zip(*columns, strict=True))
+    return f'<div style="overflow-x: auto"><table><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
+
+
+def _comparison(runs: list[Run]) -> str:
+    models = labelled_models(runs)
+    page = _table([heading, *cells] for heading, cells in differences(runs).items()) if len(runs) > 1 else ""
+    scores = ([heading, *(cell.ours for cell in cells)] for heading, cells in content.overall_table(models)["columns"])
+    page += as_text(" ".join(findings(runs))) + _table([["Model", *models], *scores])
+    with same_colours(name for run in runs for name in run.classes):
+        for title, draw, subject in _figures(runs):
+            page += f"<h4>{as_text(title)}</h4>"
+            try:
+                page += f'<img src="{svg_address(draw(subject))}" alt="{escape(title)}" style="max-width: 100%">'
+            except NothingToShow as reason:
+                page += as_text(str(reason))
+    return page
 
 
 class Compare(widgets.VBox):  # type: ignore[misc]
@@ -66,32 +87,16 @@ class Compare(widgets.VBox):  # type: ignore[misc]
     def __init__(self) -> None:
         self.runs = widgets.SelectMultiple(description="Runs", rows=4, layout={"width": "95%"})
         self.page = widgets.HTML()
-        self.runs.observe(lambda _: self._show(), "value")
+        self.runs.observe(lambda _: self.show(), "value")
         super().__init__([self.runs, self.page])
 
-    def _show(self) -> None:
+    def show(self) -> None:
         self.page.value = ""
         with errors_to(self.page):
-            runs = [Run(path) for path in self.runs.value]
-            if not runs:
-                return
-            models = labelled_models(runs)
-            table = content.overall_table(models)
-            rows = [["Model", *(heading for heading, _ in table["columns"])]]
-            rows += [[label, *(cells[n].ours for _, cells in table["columns"])] for n, label in enumerate(models)]
-            cells = (
-                "".join(f'<td style="padding: 0 1em; text-align: right">{as_text(cell)}</td>' for cell in row)
-                for row in rows
-            )
-            key = "".join(f"Run {n}: {run.name}\n" for n, run in enumerate(runs, 1)) if len(runs) > 1 else ""
-            self.page.value = (
-                as_text(key + " ".join(content.findings(models))) + f"<table><tr>{'</tr><tr>'.join(cells)}</tr></table>"
-            )
-            for draw, subject in _figures(runs):
-                with errors_to(self.page):
-                    self.page.value += f'<img src="{svg_address(draw(subject))}" style="max-width: 100%">'
+            if self.runs.value:
+                self.page.value = _comparison([Run(path) for path in self.runs.value])
 
-# %% ../../nbs/explorer/00_browse.ipynb #e7e9c1e3
+# %% ../../nbs/explorer/00_browse.ipynb #f21c525d
 def _position(model: ModelRun, batch: int) -> str:
     now = model.log.iloc[batch]
     if not model.ordered:
@@ -106,6 +111,8 @@ def _position(model: ModelRun, batch: int) -> str:
 
 def _passage(run: Run, batch: int) -> str:
     """HTML of the batch's text, after what came before it in the same text."""
+    if not (run.path / "text.json").exists():
+        return as_text("The run folder has no text.json, so its text cannot be shown.", "color: #777")
     if batch >= len(run.text):
         return as_text(f"The run folder keeps the text of only the first {len(run.text):,} batches.", "color: #777")
     earlier, classes = np.arange(batch), run.first.log["domain"].to_numpy()
@@ -116,49 +123,47 @@ def _passage(run: Run, batch: int) -> str:
     grey, marked = "color: #777", "background: #FDF3E3; color: black"
     return as_text(before.replace("\n", " ¶ "), grey) + as_text(run.text[batch].replace("\n", " ¶ "), marked)
 
-# %% ../../nbs/explorer/00_browse.ipynb #5674795a
+# %% ../../nbs/explorer/00_browse.ipynb #c93c4911
 class Scrub(widgets.VBox):  # type: ignore[misc]
     """A model at any batch of its run."""
 
     def __init__(self) -> None:
         self.slider = widgets.IntSlider(description="Batch", max=0, layout={"width": "95%"})
-        self.text, self.figures = widgets.HTML(layout={"min_height": "4em"}), widgets.VBox()
+        self.text, self.figures = widgets.HTML(layout={"min_height": "4em"}), widgets.HTML()
         self.slider.observe(lambda _: self._show(), "value")
+        self.clear()
         super().__init__([self.slider, self.text, self.figures])
 
+    def clear(self) -> None:
+        self.model: ModelRun | None = None
+        self.memory: MemoryView | None = None
+        self.colours: list[str] = []
+        self.text.value = self.figures.value = ""
+
     def load(self, run: Run, model: ModelRun) -> None:
-        self.run, self.model = run, model
-        for figure in self.figures.children:
-            figure.close()
-        self.view: MemoryView | None = None
-        self.weighted = shown_by_batch(model) and (shown_by_class(model) or not model.classes) and model.has_weights
-        with suppress(NothingToShow):
-            self.view = MemoryView(model) if self.weighted else None
-        figures = [go.FigureWidget(self.view.figure().update_layout(height=430))] if self.view else []
-        if self.weighted:
-            reach = 1.05 * np.nanmax(np.abs(model.weights))
-            bars = go.FigureWidget(go.Bar(x=list(model.weights), marker_color=module_colours(model)))
-            bars.update_layout(template="simple_white", height=190, margin={"l": 60, "r": 20, "t": 10, "b": 40})
-            figures.append(
-                bars.update_xaxes(title_text="module", dtick=1 + model.weights.shape[1] // 40).update_yaxes(
-                    title_text="weight", range=[-reach, reach]
-                )
-            )
-        self.figures.children = figures
+        self.clear()
+        if shown_by_batch(model) and (shown_by_class(model) or not model.classes) and model.has_weights:
+            self.colours, self.reach = module_colours(model), 1.05 * np.nanmax(np.abs(model.weights))
+            with suppress(NothingToShow):
+                self.memory = MemoryView(model)
         self.slider.max = len(model.log) - 1
+        self.run, self.model = run, model
         self._show()
 
     def _show(self) -> None:
-        batch = self.slider.value
-        self.text.value = as_text(f"{_position(self.model, batch)}\n", "font-weight: bold") + _passage(self.run, batch)
-        if self.view:
-            with self.figures.children[0].batch_update():
-                for trace, change in zip(self.figures.children[0].data, self.view.at(batch), strict=False):
-                    trace.update(change)
-        if self.weighted:
-            self.figures.children[-1].data[0].y = self.model.weights.iloc[batch].fillna(0).tolist()
+        if not self.model:
+            return
+        batch, pictures = self.slider.value, []
+        if self.memory:
+            pictures.append(self.memory.picture(batch))
+        if self.colours:
+            pictures.append(bars(self.model.weights.iloc[batch].fillna(0).tolist(), self.colours, self.reach))
+        self.figures.value = view(*pictures) if pictures else ""
+        self.text.value = as_text(f"{_position(self.model, batch)}\n", "font-weight: bold")
+        with errors_to(self.text):
+            self.text.value += _passage(self.run, batch)
 
-# %% ../../nbs/explorer/00_browse.ipynb #3860bf19
+# %% ../../nbs/explorer/00_browse.ipynb #ad714dae
 _MOST_SAMPLES = 50
 
 
@@ -188,7 +193,7 @@ class Sample(widgets.VBox):  # type: ignore[misc]
         self.button.on_click(lambda _: self._write())
         super().__init__([widgets.HBox([self.temperature, self.button]), self.page])
 
-    def load(self, model: ModelRun) -> None:
+    def load(self, model: ModelRun | None) -> None:
         self.model, self.page.value = model, ""
 
     def _write(self) -> None:

@@ -5,28 +5,31 @@
 # %% auto #0
 __all__ = ['Live']
 
-# %% ../../nbs/explorer/01_live.ipynb #f36170b2
+# %% ../../nbs/explorer/01_live.ipynb #10c5bcdd
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import ClassVar
 
 import ipywidgets as widgets
 import numpy as np
-import plotly.graph_objects as go
+import pandas as pd
 
-from ..analysis.memory import DISCS, discs, memory_figure
-from ..analysis.style import class_colours, model_line
+from ..analysis.history import Placement
+from ..analysis.player import curve, discs, key, stage, view
+from ..analysis.style import NEUTRAL, class_colours, model_line
 from ..catalogue import model_names
 from ..config import Config, is_documents
 from ..experiment import Plan
 from .browse import as_text, errors_to
+from ..metrics import read_log
 from ..models.learner import MemoryState, mixture_of
 from ..presets import BUILT_IN
 from ..runs.recorder import Step
 
-# %% ../../nbs/explorer/01_live.ipynb #d55ecfdf
+# %% ../../nbs/explorer/01_live.ipynb #b5081b0c
 _FOR_CLASSES = {"languages": "en,fr,cs", "lam": "5000", "fragments": "30"}
 _FOR_DOCUMENTS = {"text_field": "text", "time_field": "", "label_field": "", "max_tokens": "200k"}
 
@@ -34,9 +37,25 @@ _FOR_DOCUMENTS = {"text_field": "text", "time_field": "", "label_field": "", "ma
 def _memory(step: Step) -> MemoryState | None:
     return mixture.memory_state() if (mixture := mixture_of(step.learner)) else None
 
-# %% ../../nbs/explorer/01_live.ipynb #8d9a05cc
+
+def _picture(plan: Plan, step: Step, losses: list[float], lately: np.ndarray) -> str:
+    """The memory, and the `losses` so far. `lately` has each class's recent weights."""
+    width, classes = 1 + len(losses) // 600, plan.stream.classes
+    binned = pd.Series(losses).groupby(np.arange(len(losses)) // width * width).mean()
+    loss = curve(binned, len(plan.stream), model_line(step.model)["color"], step.index)
+    if not (memory := _memory(step)):
+        return view(loss)
+    colours = list(class_colours(classes).values()) or [NEUTRAL]
+    served = [colours[weights.argmax()] if weights.any() else NEUTRAL for weights in abs(lately).T]
+    placement = Placement(step.index, memory.stm, memory.ltm, "")
+    modules = discs(placement, np.array(memory.weights), max(abs(lately).max(), 0.3), {})
+    return view(stage(modules, served, max(len(memory.stm), len(memory.ltm))), loss, key(classes))
+
+# %% ../../nbs/explorer/01_live.ipynb #c777b216
 class Live(widgets.VBox):  # type: ignore[misc]
     """Controls for a run under `folder`. `finished` is called when one ends."""
+
+    training: ClassVar["Live | None"] = None
 
     def __init__(self, folder: Path, finished: Callable[[], None]) -> None:
         self.folder, self.finished, self.stopping = folder, finished, threading.Event()
@@ -51,9 +70,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
         )
         self.start.on_click(lambda _: self._begin())
         self.stop.on_click(lambda _: self.stopping.set())
-        self.status, self.figure = widgets.HTML(), go.FigureWidget(memory_figure().update_layout(height=430))
-        self.figure.add_scatter(x=[], y=[], **DISCS)
-        self.figure.add_scatter(x=[], y=[], mode="lines", line_width=1.3, showlegend=False, row=2, col=1)
+        self.status, self.figure = widgets.HTML(), widgets.HTML()
         controls = widgets.Box(list(self.controls.values()), layout={"flex_flow": "row wrap"})
         super().__init__([controls, widgets.HBox([self.start, self.stop]), self.status, self.figure])
 
@@ -75,6 +92,11 @@ class Live(widgets.VBox):  # type: ignore[misc]
         return Config(**given | {"corpus": self._corpus(), "data_dir": self.folder.parent / "data"})
 
     def _begin(self) -> None:
+        if Live.training:  # the second click of a double one arrives before the button is disabled
+            if Live.training is not self:
+                self.status.value = "Another explorer in this kernel is training. Stop it first."
+            return
+        Live.training = self
         self.start.disabled, self.stop.disabled, self.status.value = True, False, ""
         self.stopping.clear()
         self.thread = threading.Thread(target=self._work, daemon=True)
@@ -92,14 +114,16 @@ class Live(widgets.VBox):  # type: ignore[misc]
                 if done:
                     self.finished()
         finally:
-            self.start.disabled, self.stop.disabled = False, True
+            Live.training, self.start.disabled, self.stop.disabled = None, False, True
 
     def _train(self, plan: Plan) -> bool:
         """Whether the run reached its end."""
-        losses, lately, drawn = dict[int, float](), np.zeros((len(plan.stream.classes) or 1, 0)), 0.0
+        losses, lately, drawn = list[float](), np.zeros((len(plan.stream.classes) or 1, 0)), 0.0
         with closing(plan.steps(plan.config.models)) as steps:
             for step in steps:
-                losses[step.index] = step.loss
+                if len(losses) < step.index:  # it has resumed
+                    losses = read_log(plan.folder / step.model / "losses.jsonl")["loss"].tolist()[: step.index]
+                losses.append(step.loss)
                 if memory := _memory(step):
                     weights, label = np.array(memory.weights), plan.stream.labels[step.index]
                     lately = np.pad(lately, ((0, 0), (0, len(weights) - lately.shape[1])))
@@ -111,22 +135,8 @@ class Live(widgets.VBox):  # type: ignore[misc]
                     return False
         return True
 
-    def _draw(self, plan: Plan, step: Step, losses: dict[int, float], lately: np.ndarray) -> None:
-        stream, every = plan.stream, 1 + len(losses) // 2000
-        reading = f", reading {stream.classes[stream.labels[step.index]]}" if stream.classes else ""
+    def _draw(self, plan: Plan, step: Step, losses: list[float], lately: np.ndarray) -> None:
+        stream = plan.stream
+        reading = f", reading {stream.classes[step.batch.label]}" if stream.classes else ""
         self.status.value = as_text(f"Batch {step.index + 1} of {len(stream)}{reading}, loss {step.loss:.2f}")
-        modules, curve = self.figure.data
-        with self.figure.batch_update():
-            self.figure.layout.xaxis2.range = [0, len(stream)]
-            curve.update(
-                x=list(losses)[::every],
-                y=list(losses.values())[::every],
-                line_color=model_line(plan.config.models)["color"],
-            )
-            if memory := _memory(step):
-                stm, ltm, weights = memory.stm, memory.ltm, np.array(memory.weights)
-                colours = list(class_colours(stream.classes).values()) or ["#777777"]
-                modules.update(discs(stm, ltm, weights, max(len(stm), len(ltm)), max(abs(lately).max(), 0.3), {}))
-                modules.marker.color = [colours[label] for label in abs(lately).argmax(0)]
-            else:
-                modules.update(x=[], y=[])
+        self.figure.value = _picture(plan, step, losses, lately)

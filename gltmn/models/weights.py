@@ -66,7 +66,7 @@ class UnitWeight(Weights):
     def load_state_dict(self, state: State) -> None:
         pass
 
-# %% ../../nbs/models/02_weights.ipynb #71831902
+# %% ../../nbs/models/02_weights.ipynb #18c09ce0
 class FastWeights(Weights, Slots):
     """One weight for each module, refitted on every batch."""
 
@@ -79,6 +79,9 @@ class FastWeights(Weights, Slots):
 
     def current(self) -> Tensor:
         return self._weights(self.slots["raw"])
+
+    def parameter_count(self) -> int:
+        return len(self.slots["raw"])
 
     def predict(self, inputs: Tensor) -> Tensor:
         return self.current().unsqueeze(1).clone()

@@ -52,7 +52,7 @@ def _fill_mask(mask: Tensor, rate: float, position: list[int]) -> None:
     bits = np.random.SFC64(position).random_raw(mask.numel() // 4 + 1).view(np.int16)[: mask.numel()]
     mask.copy_(torch.from_numpy(bits).view_as(mask)).ge_(round(rate * 2**16) - 2**15).mul_(1 / (1 - rate))
 
-# %% ../../nbs/modules/03_bank.ipynb #64a21f5a
+# %% ../../nbs/modules/03_bank.ipynb #90b5d394
 class _Storage(Slots, Modules):
     def __init__(self, spec: ModuleSpec, modules: int, rows: int, seed: int, device: torch.device) -> None:
         super().__init__(spec, modules, rows, device)
@@ -73,6 +73,9 @@ class _Storage(Slots, Modules):
 
     def __len__(self) -> int:
         return len(self.slots["count"])
+
+    def parameter_count(self) -> int:
+        return len(self) * self.spec.parameters
 
     def _allocate(self, steps: int, rows: int) -> None:
         """Make the buffers for this many modules and this shape of batch, unless they are already there."""

@@ -181,7 +181,7 @@ def _from_list(table: Table, listed: Integers) -> None:
         entries[at, 0], entries[at, 1] = (listed[n, 1] << TOKEN_BITS) + (key & TOKEN), listed[n, 2]
     used[0] = len(listed)
 
-# %% ../../nbs/modules/07_counts.ipynb #6058cdad
+# %% ../../nbs/modules/07_counts.ipynb #38d48878
 class Counts:
     """A `table` of about `limit` entries at most, which take some 40 bytes each. Updates follow `begin`, and
     are provisional until `commit`: the next `begin` undoes them, and so does saving."""
@@ -193,6 +193,9 @@ class Counts:
 
     def __len__(self) -> int:
         return int(self.table.used[0])
+
+    def parameter_count(self) -> int:
+        return len(self)
 
     def _build(self, listed: Integers, updates: int) -> None:
         self.capacity = max(min(8 * len(listed) + 4096, self.limit), len(listed)) + 2 * updates

@@ -312,7 +312,7 @@ def _mix(
                 increment(table, find_slot(table.slots, pattern), pattern, known[t], 1, time + t)
     return z, used
 
-# %% ../../nbs/modules/11_mixer.ipynb #d5a801ba
+# %% ../../nbs/modules/11_mixer.ipynb #9155321b
 class Mixer:
     """Mixes `experts` models of bytes, of which the last two give log-probabilities, with at most `entries` counts."""
 
@@ -321,6 +321,9 @@ class Mixer:
         self.weights = np.zeros((_GATES, _GATE_VALUES, experts, 2), np.float32)  # each with its sum of squares
         self.weights[0, 0, :, 0] = 1 / experts
         self.worth = np.zeros((_PATTERNS * _CELLS, 2), np.float32)  # of a vote, with its sum of squares
+
+    def parameter_count(self) -> int:
+        return len(self.counts) + self.weights[..., 0].size + len(self.worth)
 
     def _begin(self) -> None:
         prefetch(self.counts.begin(self._patterns.size), self._patterns)

@@ -138,10 +138,10 @@ def _cost(spec: ModuleSpec, base: BackboneSettings, size: SizeSettings, cache: C
     products = Cost(flops=4 * base.steps * width * (vocabulary + 3 * size.grown * spec.hidden))
     return base.cost(spec) + heads + products + base.cache_cost(spec, cache)
 
-# %% ../../nbs/pretrained/05_corrections.ipynb #d8876af1
+# %% ../../nbs/pretrained/05_corrections.ipynb #2d09cd4a
 _REGISTRATION: dict[str, Any] = {
     "reads": ("hidden", "lr", "clip"),
-    "presets": {"subword": CACHE_PRESET | {"lr": 1e-3}},
+    "presets": {"subword": CACHE_PRESET | {"lr": 3e-4}},
     "cost": _cost,
     "cacheable": True,
     "on_backbone": True,

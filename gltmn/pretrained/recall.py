@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECALL_PRESET', 'route', 'AdapterRecall', 'recall']
 
-# %% ../../nbs/pretrained/06_recall.ipynb #e516dc3e
+# %% ../../nbs/pretrained/06_recall.ipynb #6a93d70b
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain, islice, takewhile
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..cost import Cost
@@ -23,7 +24,7 @@ from ..models.learner import NeuralLearner
 from ..models.parts import seeds
 from ..models.recall import ContextSettings
 from ..models.tracker_stream import StreamTracker
-from ..modules.counts import Floats, Integers
+from ..modules.counts import Integers
 from ..modules.interface import ModuleSpec
 from .adapter import Adapter
 from .cache import with_cache
@@ -32,11 +33,11 @@ from .lora import ADAPTER_READS, CACHE_PRESET
 from ..registry import model
 from ..state import State, nest, part
 
-# %% ../../nbs/pretrained/06_recall.ipynb #76307d6e
+# %% ../../nbs/pretrained/06_recall.ipynb #918f81e1
 _SURE, _MOST_PLACES = 0.9, 2
 
 
-def route(posterior: Floats) -> list[int]:
+def route(posterior: NDArray[np.float64]) -> list[int]:
     """The place that each token goes to, from the tracker's `posterior` [tokens, places]."""
     places: list[int] = []
     for best, probability in zip(posterior.argmax(1).tolist(), posterior.max(1), strict=True):

@@ -5,21 +5,23 @@
 # %% auto #0
 __all__ = ['Panel', 'panel', 'shown_by_class', 'shown_by_batch', 'best_tracker', 'describe_visits', 'sections']
 
-# %% ../../nbs/report/02_panels.ipynb #adc647b0
+# %% ../../nbs/report/02_panels.ipynb #403daf6d
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from ..analysis.cache import plot_cache
+from ..analysis.compute import plot_compute
 from ..analysis.contexts import adjusted_rand, describe_contexts, plot_contexts
 from ..analysis.documents import baseline_of, plot_bits, plot_gain, surprising_documents
-from ..analysis.memory import animate_memory, plot_timeline
+from ..analysis.forgetting import plot_forgetting
+from ..analysis.memory import plot_timeline
+from ..analysis.player import Player, play_memory
 from ..analysis.recovery import plot_recovery, plot_stream
-from ..analysis.style import NothingToShow, counted, svg_address
+from ..analysis.style import NothingToShow, column_width, counted, svg_address
 from ..analysis.visits import context_visits, plot_visits
 from gltmn.analysis.weights import (
     cluster_fragments,
@@ -31,7 +33,7 @@ from gltmn.analysis.weights import (
 )
 from ..runs.folder import ModelRun, Run
 
-# %% ../../nbs/report/02_panels.ipynb #9efa2963
+# %% ../../nbs/report/02_panels.ipynb #3af89dae
 _CAPTIONS: dict[object, str] = {
     plot_recovery: "Mean loss after a switch, as in the paper's Figure 2. Bands are ±1.96 standard errors over the "
     "switches of the second half.",
@@ -39,18 +41,23 @@ _CAPTIONS: dict[object, str] = {
     plot_cache: "What the cache saves, in the second half. Below zero, it does harm.",
     plot_weights: "Mean weights in the last fragments of each class, as in the paper's Figure 3. Modules are ordered "
     "by hierarchical clustering.",
-    plot_clusters: "Left: colour is the true class, and the digit is the cluster that k-means found without labels. "
-    "Right: cosine similarity, after removing what all classes share.",
-    plot_service: "Each class's mean weights. The strip above shows the class that each module serves most.",
-    animate_memory: "Press Play. A disc is a module: its area is its weight, a dark rim means a negative one, and its "
-    "colour is the class that it serves by the end.",
+    plot_clusters: "A disc is a fragment: its colour is the true class, and its number is the cluster that k-means "
+    "found without labels. The matrix is cosine similarity, after removing what all classes share.",
+    plot_service: "Each class's mean weights. The strip above shows the class in which each module's weight is largest "
+    "in size, with the sign of that weight. Grey is a module that serves none.",
+    play_memory: "A disc is a module: its area is its weight, a dark rim means a negative one, and its colour is the "
+    "class that it serves by the end. Click one to follow it. On the slider, the arrow keys step through the moves.",
+    plot_forgetting: "The loss of a copy of each model on held-out text of each class. A class is being read where "
+    "it is shaded, and is forgotten where a curve rises in between.",
+    plot_compute: "Perplexity against the matrix products of predicting and learning a token. Lower left is better.",
     plot_bits: "Documents are pooled in bins of about equal size. A rise is text that a model knows less well.",
     plot_gain: "The bits that each model has saved so far. It beats the baseline wherever its curve climbs. The "
     "baseline is the model that the others name as theirs or, failing that, the one that needs the most bits.",
     plot_visits: "A lane for each kind of text that the model told apart, with no labels. A new one is found only "
     "after some of its text has been read. A gap in every lane is a time with no documents.",
     plot_contexts: "Above: the text that went to each context, coloured by the true class, which the model never sees.",
-    plot_timeline: "Where each module lived, coloured by the class that it serves by the end.",
+    plot_timeline: "Where each module lived, coloured by the class that it serves by the end. (−) marks "
+    "one whose weight in that class is negative, and grey one that serves none.",
 }
 
 
@@ -58,6 +65,7 @@ _CAPTIONS: dict[object, str] = {
 class Panel:
     caption: str = ""
     image: str = ""
+    narrow_image: str = ""  # for a phone
     animation: str = ""
     table: dict[str, list[str]] | None = None  # its columns
     nothing: str = ""
@@ -65,16 +73,15 @@ class Panel:
 
 def panel(draw: Callable[..., Any], *subject: object, more: str = "") -> Panel:
     """The figure that `draw` makes of `subject`, with `more` after its usual caption."""
-    caption = _CAPTIONS[draw] + more
+    caption = _CAPTIONS.get(draw, "") + more
     try:
         figure = draw(*subject)
     except NothingToShow as reason:
         return Panel(nothing=str(reason))
-    if isinstance(figure, Figure):
-        return Panel(caption, image=svg_address(figure))
-    options = {"displayModeBar": False, "responsive": True}
-    html = figure.to_html(options, auto_play=False, include_plotlyjs=False, full_html=False, default_height="620px")
-    return Panel(caption, animation=html)
+    if isinstance(figure, Player):
+        return Panel(caption, animation=figure.html)
+    with column_width():
+        return Panel(caption, svg_address(figure), svg_address(draw(*subject)))
 
 # %% ../../nbs/report/02_panels.ipynb #02f6cb2e
 _MOST_CLASSES, _MOST_BATCHES = 50, 50_000
@@ -169,7 +176,7 @@ def _document_sections(run: Run, quote: str) -> dict[str, list[Panel]]:
     sections[f"Gain over {baseline}" if len(run.models) > 1 else "Gain"] = [panel(plot_gain, run.models, baseline)]
     return sections
 
-# %% ../../nbs/report/02_panels.ipynb #9b2338f6
+# %% ../../nbs/report/02_panels.ipynb #3f19d366
 def _weight_panels(model: ModelRun) -> list[Panel]:
     score = ""
     with suppress(NothingToShow):
@@ -183,9 +190,9 @@ def _weight_panels(model: ModelRun) -> list[Panel]:
 
 def _memory_panels(model: ModelRun) -> list[Panel]:
     more = "" if model.classes else " With no labels, all are grey."
-    return [panel(animate_memory, model, more=more), panel(plot_timeline, model, more=more)]
+    return [panel(play_memory, model, more=more), panel(plot_timeline, model, more=more)]
 
-# %% ../../nbs/report/02_panels.ipynb #c0e8f743
+# %% ../../nbs/report/02_panels.ipynb #ac9a0027
 def _inside(run: Run) -> dict[str, list[Panel]]:
     models, sections = list(run.models.values()), dict[str, list[Panel]]()
     mixture = next((model for model in models if model.has_weights), None)
@@ -223,6 +230,8 @@ def sections(run: Run, quote: str) -> dict[str, list[Panel]]:
         nothing = f"There are {len(first.classes):,} labels. Tables and figures by label take at most {_MOST_CLASSES}."
         return found | {"By label": [Panel(nothing=nothing)]}
     found["Recovery after a switch"].append(panel(plot_stream, run.models))
+    if any(model.has_probes for model in run.models.values()):
+        found["Forgetting"] = [panel(plot_forgetting, run.models)]
     if any(model.model["name"].endswith("+cache") for model in run.models.values()):
         found["The cache"] = [panel(plot_cache, run)]
     if not shown_by_batch(first):

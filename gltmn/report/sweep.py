@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_means', 'write_sweep_report']
 
-# %% ../../nbs/report/05_sweep.ipynb #3dc87593
+# %% ../../nbs/report/05_sweep.ipynb #a9abc0e4
 import shlex
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,17 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..analysis.style import model_lines, new_figure, short, svg_address
-from ..metrics import METRICS
+from ..analysis.style import by_width, counted, model_lines, new_figure, short_names, two_panels
+from ..metrics import decimals
+from .panels import panel
 from .template import render, save_page
 from ..runs.sweep import Sweep, spell, wide
 
-# %% ../../nbs/report/05_sweep.ipynb #92ae4fee
+# %% ../../nbs/report/05_sweep.ipynb #1f624223
 _BODY = """
 {% macro frame(t, caption) %}{% if t.rows %}
-<div class="wide"><table><caption>{{ caption }}</caption>
+<p class="caption">{{ caption }}</p>
+<div class="wide" tabindex="0"><table>
   <thead><tr>{% for name in t.columns %}
     <th {{ "class=text" if loop.index0 < t.text }}>{{ name }}</th>
   {% endfor %}</tr></thead>
@@ -30,14 +32,15 @@ _BODY = """
   {% endfor %}</tbody>
 </table></div>
 {% endif %}{% endmacro %}
-<p class="note">{{ method }} Lower is better. ± is half a 95% confidence interval over seeds, from Student's t;
-  one seed gives none. Intervals are not corrected for the number of comparisons.</p>
+<p class="note">{{ method }} Lower is better, except for transfer. ± is half a 95% confidence interval over seeds,
+  from Student's t; one seed gives none. Intervals are not corrected for the number of comparisons.</p>
 {% if missing.rows %}<h2>Trials with no result</h2>
 {{ frame(missing, "They are left out of everything below.") }}{% endif %}
 {% for stream in streams %}
   <h2>{{ stream.name or "Results" }}</h2>
   {% if stream.finding %}<p class="lead">{{ stream.finding }}</p>{% endif %}
-  {{ frame(stream.means, "Confusion is relative to a model's own mean, so read it beside perplexity.") }}
+  {{ frame(stream.means, "Confusion is relative to a model's own mean, so read it beside perplexity. A dash, or fewer "
+                         "seeds in a cell, means that a stream was too short for that metric.") }}
   {% if stream.picture %}{{ show(stream.picture) }}{% endif %}
   {{ frame(stream.differences, "Paired differences on the same streams: model minus other. "
                                "* marks an interval that leaves out zero.") }}
@@ -48,40 +51,49 @@ _BODY = """
 <pre>{{ command }}</pre>
 """
 
-# %% ../../nbs/report/05_sweep.ipynb #438b4aa8
+# %% ../../nbs/report/05_sweep.ipynb #30001d59
+def _who(row: Any) -> str:
+    return f"{row['model']} with {row['settings']}" if row["settings"] else str(row["model"])
+
+
 def plot_means(means: pd.DataFrame) -> Figure:
     """One stream's part of `Sweep.means`: its first two metrics, with their intervals."""
     lines = model_lines(means["model"])
     metrics = list(means["metric"].unique())
-    with new_figure(9, 0.9 + 0.28 * len(means) / len(metrics)) as figure:
-        for ax, metric in zip(figure.subplots(1, 2, sharey=True), metrics, strict=False):
+    height = 0.9 + 0.28 * len(means) / len(metrics)
+    with new_figure(9, height, 1.3 * height) as figure:
+        for ax, metric in zip(two_panels(figure, sharey=True), metrics, strict=False):
             rows = means[means["metric"] == metric]
             for place, row in enumerate(rows.itertuples()):
                 colour = lines[row.model]["color"]
                 ax.plot([row.low, row.high], [-place, -place], color=colour)
                 ax.plot(row.mean, -place, "o", color=colour)
-            ax.set_yticks(
-                range(0, -len(rows), -1), [short(f"{row.model} {row.settings}", 56) for row in rows.itertuples()]
-            )
+            names = short_names(map(_who, rows.to_dict("records")), by_width(50, 22))
+            ax.set_yticks(range(0, -len(rows), -1), list(names.values()))
             ax.set(xlabel=metric.replace("_", " "), ylim=(0.4 - len(rows), 0.6))
     return figure
 
-# %% ../../nbs/report/05_sweep.ipynb #8518985f
-def _finding(means: pd.DataFrame, differences: pd.DataFrame, oracles: list[str]) -> str:
+# %% ../../nbs/report/05_sweep.ipynb #fe41575c
+def _finding(means: pd.DataFrame, differences: pd.DataFrame, oracles: list[str], seeds: int) -> str:
     metric = means["metric"].iloc[0] if len(means) else ""
-    rivals = means[(means["metric"] == metric) & ~means["model"].isin(oracles) & (means["seeds"] > 0)]
-    ranked = [row for _, row in rivals.sort_values("mean").drop_duplicates("model").iterrows()]
+    rivals = means[(means["metric"] == metric) & ~means["model"].isin(oracles)]
+    partial = [f"{_who(row)} ({row['seeds']} of {seeds})" for _, row in rivals[rivals["seeds"] < seeds].iterrows()]
+    caveat = f" Not ranked, because seeds are missing: {', '.join(partial)}." if partial else ""
+    whole = rivals[rivals["seeds"] == seeds].sort_values("mean")
+    ranked = [row for _, row in (whole.drop_duplicates("model") if whole["model"].nunique() > 1 else whole).iterrows()]
     if len(ranked) < 2:
-        return ""
+        return caveat.strip()
     best, second = ranked[:2]
-    finding = f"Of the models that are not told the class, {best['model']} has the lowest {metric.replace('_', ' ')}: "
-    finding += f"{spell(best)}."
+    finding = f"Of the models that are not told the class, {_who(best)} has the lowest {metric.replace('_', ' ')}: "
+    finding += f"{spell(best)} over {counted(seeds, 'seed')}."
     pair = {(row["model"], row["settings"]) for row in (best, second)}
     for row in differences[(differences["metric"] == metric) & (differences["seeds"] > 1)].itertuples():
         if {(row.model, row.settings), (row.other, row.other_settings)} == pair:
             verdict = "significant" if row.low * row.high > 0 else "not significant"
-            finding += f" Its lead over {second['model']}, {abs(row.mean):.2f}, is {verdict} at the 95% level."
-    return finding
+            finding += (
+                f" Its lead over {_who(second)}, {abs(row.mean):.{decimals(metric)}f}, is {verdict} at the 95% level."
+            )
+    return finding + caveat
 
 
 def _cells(table: pd.DataFrame) -> dict[str, Any]:
@@ -91,19 +103,19 @@ def _cells(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def _stream(
-    name: str, oracles: list[str], means: pd.DataFrame, differences: pd.DataFrame, search: pd.DataFrame
+    name: str, sweep: Sweep, means: pd.DataFrame, differences: pd.DataFrame, search: pd.DataFrame
 ) -> dict[str, Any]:
-    caption, drawn = "Means over seeds, with their 95% intervals.", 0 < len(means) <= 60 * len(METRICS)
+    caption, drawn = "Means over seeds, with their 95% intervals.", 0 < len(means) <= 60 * len(sweep.metrics)
     return {
         "name": name,
-        "finding": _finding(means, differences, oracles),
-        "picture": {"nothing": "", "image": svg_address(plot_means(means)), "caption": caption} if drawn else None,
+        "finding": _finding(means, differences, sweep.oracles, len(sweep.about["seeds"])),
+        "picture": panel(plot_means, means, more=caption) if drawn else None,
         "means": _cells(wide(means)),
         "differences": _cells(wide(differences, "+")),
         "search": _cells(wide(search)),
     }
 
-# %% ../../nbs/report/05_sweep.ipynb #94369111
+# %% ../../nbs/report/05_sweep.ipynb #3d1e3385
 def _command(about: dict[str, Any]) -> str:
     grid = "; ".join(
         shlex.join(f"{name}={','.join(values)}" for name, values in grid.items()) for grid in about["grids"]
@@ -130,11 +142,10 @@ def write_sweep_report(folder: str | Path, out: str | Path | None = None) -> Pat
     page = render(
         _BODY,
         title=sweep.path.resolve().name,
-        plotly="",
         method=method,
         missing=_cells(missing.astype(object).fillna("Not finished.")),
         streams=[
-            _stream(name, sweep.oracles, *(table[table["stream"] == name] for table in tables))
+            _stream(name, sweep, *(table[table["stream"] == name] for table in tables))
             for name in sweep.table["stream"].unique()
         ],
         command=_command(about),

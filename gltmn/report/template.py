@@ -13,7 +13,7 @@ from jinja2 import Environment, StrictUndefined
 from ..errors import InputError
 from ..runs.folder import replacing
 
-# %% ../../nbs/report/03_template.ipynb #ae2dca8c
+# %% ../../nbs/report/03_template.ipynb #4615c9e7
 _STYLE = """
 body { font: 17px/1.55 system-ui, sans-serif; color: #1c1c1c; background: #fff;
        max-width: 980px; margin: 2.5rem auto; padding: 0 1.2rem; }
@@ -21,18 +21,19 @@ h1, h2, h3 { line-height: 1.2; }
 h1 { margin-bottom: .3rem; }
 h2 { margin-top: 3rem; padding-bottom: .3rem; border-bottom: 1px solid #ddd; }
 h3 { margin-top: 2.2rem; }
-h1, h2, p, pre { overflow-wrap: anywhere; }
+h1, h2, h3, p, pre, figcaption { overflow-wrap: anywhere; }
 .lead { font-size: 1.12rem; border-left: 4px solid #CC3311; padding-left: 1rem; margin: 1.5rem 0; }
-.note, figcaption, caption { color: #555; font-size: .9rem; }
+.note, figcaption, .caption { color: #555; font-size: .9rem; }
 .nothing { color: #555; background: #f6f6f6; padding: .7rem 1rem; }
 .wide { overflow-x: auto; margin: 1.2rem 0; }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; font-size: .95rem; }
-caption { text-align: left; padding-bottom: .3rem; }
+table { border-spacing: 0; width: 100%; font-variant-numeric: tabular-nums; font-size: .95rem; }
+.caption { margin: 1.2rem 0 -1rem; }
 th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e6e6e6; }
 td, tbody th { white-space: nowrap; font-weight: normal; }
 thead th { border-bottom: 2px solid #333; }
 th:first-child, .text { text-align: left; }
 .text { white-space: normal; }
+tr > :first-child { position: sticky; left: 0; background: #fff; z-index: 1; }
 .paper { display: inline-block; min-width: 3.6em; text-align: left; padding-left: .4em;
          color: #666; font-size: .85em; font-style: italic; }
 .listing.long { max-height: 42rem; overflow-y: auto; }
@@ -46,13 +47,19 @@ figure { margin: 1.5rem 0; }
 img { width: 100%; }
 pre { background: #f6f6f6; padding: .8rem 1rem; white-space: pre-wrap; font-size: .85rem; }
 summary { cursor: pointer; margin: .6rem 0; }
+@media (max-width: 700px) {
+  body { font-size: 16px; margin-top: 1rem; padding: 0 .8rem; }
+  h1 { font-size: 1.4rem; }
+  img { display: block; max-width: 440px; margin: auto; }
+  tbody tr > :first-child { white-space: normal; overflow-wrap: anywhere; min-width: 7.5em; }
+}
 """
 
-# %% ../../nbs/report/03_template.ipynb #15f4b4f9
+# %% ../../nbs/report/03_template.ipynb #311176d3
 _MACROS = """
 {% macro table(t, caption) %}
-<div class="wide"><table>
-  <caption>{{ caption }}{% for reason in t.reasons | sort %} A dash means that {{ reason }}.{% endfor %}</caption>
+<p class="caption">{{ caption }}{% for reason in t.reasons | sort %} A dash means that {{ reason }}.{% endfor %}</p>
+<div class="wide" tabindex="0"><table>
   <thead><tr><th>Model</th>{% for heading, _ in t.columns %}<th>{{ heading }}</th>{% endfor %}</tr></thead>
   <tbody>{% for row in t.rows %}{% set n = loop.index0 %}
     <tr><th>{{ row }}</th>{% for _, cells in t.columns %}
@@ -66,15 +73,16 @@ _MACROS = """
 {% endmacro %}
 
 {% macro listing(columns) %}
+{% set usual = "text" if "Difference" in columns else "" %}
 {% set styles = {"Label": "text", "Words that mark it": "text prose", "Begins": "text prose"} %}
 {% set rows = columns.values() | first | length %}
 <div class="wide listing{{ ' long' if rows > 30 }}"><table>
   <thead><tr>{% for heading in columns %}
-    <th class="{{ styles.get(heading, '') }}">{{ heading }}</th>
+    <th class="{{ styles.get(heading, usual) }}">{{ heading }}</th>
   {%- endfor %}</tr></thead>
   <tbody>{% for n in range(rows) %}
     <tr>{% for heading, cells in columns.items() -%}
-      <td class="{{ styles.get(heading, '') }}"><bdi>{{ cells[n] }}</bdi></td>
+      <td class="{{ styles.get(heading, usual) }}"><bdi>{{ cells[n] }}</bdi></td>
     {%- endfor %}</tr>
   {%- endfor %}</tbody>
 </table></div>
@@ -84,7 +92,8 @@ _MACROS = """
 {% macro show(panel) %}
 {% if panel.nothing %}<p class="nothing">{{ panel.nothing }}</p>{% else %}
 <figure>
-  {% if panel.image %}<img src="{{ panel.image }}" alt="{{ panel.caption }}">
+  {% if panel.image %}<picture><source media="(max-width: 700px)" srcset="{{ panel.narrow_image }}">
+    <img src="{{ panel.image }}" alt="{{ panel.caption }}"></picture>
   {% elif panel.table %}{{ listing(panel.table) }}
   {% else %}{{ panel.animation | safe }}{% endif %}
   <figcaption>{{ panel.caption }}</figcaption>
@@ -97,43 +106,47 @@ _HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy"
       content="default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <link rel="icon" href="data:,"><title>{{ title }}</title><style>{{ style | safe }}</style>
-{% if plotly %}<script>{{ plotly | safe }}</script>
-<script>// Pausing makes plotly reject its own promise, with no reason. That is not an error.
-addEventListener("unhandledrejection", event => event.reason === undefined && event.preventDefault())</script>
-{% endif %}</head><body>
+</head><body>
 <h1>{{ title }}</h1>
 """
 
-# %% ../../nbs/report/03_template.ipynb #2702475e
+# %% ../../nbs/report/03_template.ipynb #fe26f6bf
 _RUNS = """
-<p class="lead">{{ findings | join(" ") }}</p>
 {% set several = runs | length > 1 %}
+{% if several %}{{ listing(differences) }}{% endif %}
+<p class="lead">{{ findings | join(" ") }}</p>
 <p class="note">{% if not several %}{{ runs[0].setting }} {% endif %}{{ notes | join(" ") }}</p>
 
 <h2>Results</h2>
 {{ table(overall, ("Bits a byte count the whole stream, and the other losses its second half. " if in_bytes
-                   else "The second half of the stream. ") ~ "Lower is better, except for speed. The best model "
-                  ~ ("that is not told the class " if labelled else "") ~ "is in bold.") }}
+                   else "The second half of the stream. ") ~ "Lower is better"
+                  ~ (", except for transfer." if probed else ".")
+                  ~ (" The best model " ~ ("that is not told the class " if labelled else "") ~ "is in bold."
+                     if ranked else "")) }}
 {% if paper %}<p class="note"><i>(In brackets)</i>: the paper's figures for {{ paper | join(" and ") }}.
   <b>They are from other data</b> and the paper's own sizes, so compare the order of the models, not the values.</p>
 {% endif %}
 {% if in_bytes %}<p class="note"><b>Bits a byte</b> is the size that a compressor built on the model would reach, where
-  8 is no saving. Every model starts from nothing, and predicts each byte before it learns from it.</p>{% endif %}
+  8 is no saving. Every model predicts each token before it learns from it.</p>{% endif %}
 {% if labelled %}<p class="note"><b>Confusion</b> counts the batches after a switch that are above the fragment's mean
   loss, each weighted by its excess perplexity; a model that is always bad scores well, so read it beside perplexity.
   <b>Perplexity at a switch</b> is that of a fragment's first 10 batches.
   <b>Recovery</b> is the time to get under the class's previous mean loss.</p>{% endif %}
-{% if comparison %}{{ show(comparison) }}{% endif %}
+{% if probed %}<p class="note"><b>Forgetting</b> is how far a class's held-out loss is above its best so far.
+  <b>Backward transfer</b> is how much that loss has fallen since the class was last read, and <b>forward transfer</b>
+  how much it had fallen before the class was first read. All three are in nats a token.</p>{% endif %}
+{{ table(footprint, "What each model needs at the end of the run. Parameters include a backbone's, and the entries of "
+                    "count tables. FLOPs are those of matrix products, so counting is left out. Memory is the model's "
+                    "own, without Python and its libraries.") }}
+{% for panel in overview %}{{ show(panel) }}{% endfor %}
 
 {% set h = "h3" if several else "h2" %}
 {% for run in runs %}
   {% if several %}<h2>Run {{ loop.index }}: {{ run.name }}</h2><p class="note">{{ run.setting }}</p>{% endif %}
   {% if run.by_class %}
-  {{ table(run.by_class.perplexity, "Perplexity by class.") }}
-  {{ table(run.by_class.confusion, "Confusion by class.") }}
-  <details><summary>Perplexity at a switch, and recovery, by class</summary>
-    {{ table(run.by_class.ppl_at_switch, "Perplexity at a switch, by class.") }}
-    {{ table(run.by_class.recovery, "Recovery by class, in batches.") }}
+  {% for caption, one in run.by_class[:2] %}{{ table(one, caption) }}{% endfor %}
+  <details><summary>The other metrics by class</summary>
+    {% for caption, one in run.by_class[2:] %}{{ table(one, caption) }}{% endfor %}
   </details>
   {% endif %}
   {% if run.quoting %}<p class="note">{{ run.quoting }} To change that, run <code>gltmn report RUN</code> with

@@ -28,8 +28,10 @@ from ..errors import InputError
 from ..fingerprint import shallow_hash
 from .folder import FORMAT_VERSION, model_runs
 
-# %% ../../nbs/runs/02_identity.ipynb #1fa42fdd
-INCIDENTAL = ("corpus", "models", "device", "out", "data_dir", "checkpoint_seconds", "plugins", "retrain", "quote")
+# %% ../../nbs/runs/02_identity.ipynb #19ce0514
+INCIDENTAL = (
+    "corpus", "models", "device", "out", "data_dir", "checkpoint_seconds", "plugins", "retrain", "quote", "tensorboard",
+)  # fmt: skip
 
 
 def _corpus_name(config: Config) -> str:
@@ -103,7 +105,7 @@ def run_folder(config: Config, stream: BaseStream, root: Path = Path("reports"),
         config, about if config.schedule else f"lam{config.lam}-{about}", stream.digest(), *identity
     )
 
-# %% ../../nbs/runs/02_identity.ipynb #bc45abcc
+# %% ../../nbs/runs/02_identity.ipynb #c2621dbc
 class _OwnStream(BaseStream):
     def __init__(self, stream: BaseStream) -> None:
         vars(self).update({name: getattr(stream, name) for name in BaseStream.__annotations__})
@@ -111,6 +113,9 @@ class _OwnStream(BaseStream):
 
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
         return self._stream._tensors(index)
+
+    def held_out(self, steps: int) -> list[Tensor]:
+        return self._stream.held_out(steps)
 
     def digest(self) -> str:
         layout = json.dumps(

@@ -5,104 +5,92 @@
 # %% auto #0
 __all__ = ['Step', 'record']
 
-# %% ../../nbs/runs/06_recorder.ipynb #f83f2f8c
-import json
-import os
+# %% ../../nbs/runs/06_recorder.ipynb #20fcaf6a
 import re
 import time
 from collections.abc import Generator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
+
+from torch import Tensor
 
 from ..catalogue import Model
 from ..cost import pick_device
 from ..data.batches import BaseStream
 from ..data.documents import DocumentStream
+from ..data.stream import Batch
 from ..errors import DivergedError, GltmnError, InputError
 from ..metrics import read_log
 from ..models.learner import Learner
+from .board import Board
 from .checkpoint import load_checkpoint, save_checkpoint
 from .documents import Pieces, write_documents
-from .folder import write_json
+from .folder import read_probes, replacing, spreadsheet_text, write_json
+from .footprint import footprint
+from .forgetting import probe_metrics
+from .logs import Logs, checksum
 from .preflight import has_state
+from .probes import Prober
 from ..training import learn_model, log_entry, metrics_of
 
-# %% ../../nbs/runs/06_recorder.ipynb #a043010c
-def _as_list(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise InputError(f"log_entries returned a {type(value).__name__}, which cannot be written as JSON.")
-    return value.tolist()
-
-
-class _Logs:
-    """The `.jsonl` files of `folder`, cut back to these `sizes`."""
-
-    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
-        self.folder, self.files = folder, dict[str, BinaryIO]()
-        for name, size in sizes.items():
-            path = folder / f"{name}.jsonl"
-            if size and (not path.exists() or path.stat().st_size < size):
-                raise InputError(
-                    f"{path} is shorter than its checkpoint says. Restore it, or set retrain to {folder.name}."
-                )
-        for name, size in sizes.items():
-            self._open(name, size)
-
-    def _open(self, name: str, size: int) -> None:
-        self.files[name] = file = (self.folder / f"{name}.jsonl").open("ab")
-        file.seek(file.truncate(size))
-
-    def append(self, name: str, entry: object) -> None:
-        """Add a line to a log, which is made if need be. An `entry` of None adds no line."""
-        if name not in self.files:
-            self._open(name, 0)
-        if entry is not None:
-            self.files[name].write(json.dumps(entry, default=_as_list).encode() + b"\n")
-            self.files[name].flush()
-
-    def sizes(self) -> dict[str, int]:
-        """How many bytes of each log are safely on disk."""
-        for file in self.files.values():
-            os.fsync(file.fileno())
-        return {name: file.tell() for name, file in self.files.items()}
-
-    def close(self) -> None:
-        for file in self.files.values():
-            file.close()
+# %% ../../nbs/runs/06_recorder.ipynb #94d27c83
+_OUR_LOGS = ("losses", "pieces", "probes")
 
 
 def _own_entries(learner: Learner, batch: int) -> Mapping[str, Any]:
     entries: Mapping[str, Any] = learner.log_entries(batch) if hasattr(learner, "log_entries") else {}
-    for name in (
-        name for name in entries if name in ("losses", "pieces") or not re.fullmatch(r"[\w-]{1,80}", str(name))
-    ):
+    for name in (name for name in entries if name in _OUR_LOGS or not re.fullmatch(r"[\w-]{1,80}", str(name))):
         raise InputError(
-            f"A log's name must be in letters, digits, - and _, and not losses or pieces. It is {name!r:.60}."
+            f"A log's name must be in letters, digits, - and _, and not losses, pieces or probes. It is {name!r:.60}."
         )
     return entries
 
-# %% ../../nbs/runs/06_recorder.ipynb #4b72cf0d
+
+class _Journal(ExitStack):
+    """Writes what happens to a `learner` after a checkpoint's `position`."""
+
+    def __init__(
+        self, folder: Path, model: Model, stream: BaseStream, learner: Learner, position: Mapping[str, Any]
+    ) -> None:
+        super().__init__()
+        self.stream, self.learner, self.prober, start = stream, learner, Prober(model, stream), position["batches"]
+        self.pieces = Pieces(stream, start) if isinstance(stream, DocumentStream) else None
+        self.logs = self.enter_context(closing(Logs(folder, position)))
+        self.board = self.enter_context(closing(Board(folder, start))) if model.values["tensorboard"] else None
+
+    def probe(self, batches: int) -> None:
+        if batches in self.prober.times:
+            self.logs.append("probes", entry := self.prober(self.learner, batches))
+            if self.board:
+                self.board.probe(batches, self.stream.classes, entry["losses"])
+
+    def batch(self, index: int, batch: Batch, loss: float, by_token: Tensor) -> None:
+        self.logs.append("losses", log_entry(self.stream, batch, loss))
+        if self.pieces:
+            self.logs.append("pieces", self.pieces(by_token))
+        for name, entry in _own_entries(self.learner, index).items():
+            self.logs.append(name, entry)
+        if self.board:
+            self.board.batch(index + 1, loss, batch.label)
+        self.probe(index + 1)
+
+# %% ../../nbs/runs/06_recorder.ipynb #a97cc7de
 @dataclass(frozen=True)
 class Step:
-    """A batch that has just been learned."""
+    """The batch number `index`, which the `learner` of the `model` with this label has just learned."""
 
     index: int
     loss: float
     learner: Learner
+    model: str
+    batch: Batch
 
 
-def _finish(folder: Path, stream: BaseStream, seconds: float) -> None:
-    if isinstance(stream, DocumentStream):
-        write_documents(folder, stream)
-    metrics = metrics_of(read_log(folder / "losses.jsonl"), stream)
-    write_json(folder / "metrics.json", metrics | {"tokens_per_second": stream.tokens / seconds})
-
-# %% ../../nbs/runs/06_recorder.ipynb #83465659
-def _steps(folder: Path, model: Model, stream: BaseStream, resume: bool) -> Generator[Step, None, float]:
-    """Train, and return the seconds that it has taken in all."""
+def _steps(folder: Path, model: Model, stream: BaseStream, resume: bool) -> Generator[Step, None, dict[str, Any]]:
+    """Train, and return the model's speed and footprint."""
     learner: Any = model.build(len(stream.vocabulary), len(stream.classes))
     checkpoint, interval = folder / "checkpoint.safetensors", model.values["checkpoint_seconds"]
     position: dict[str, Any] = {"batches": 0, "seconds": 0.0, "bytes": {"losses": 0}}
@@ -110,38 +98,61 @@ def _steps(folder: Path, model: Model, stream: BaseStream, resume: bool) -> Gene
         state, position = load_checkpoint(checkpoint, pick_device(model.values["device"]))
         learner.load_state_dict(state)
     start, last_saved = position["batches"], stream.tokens // stream.steps if stream.ordered else len(stream)
-    pieces = Pieces(stream, start) if isinstance(stream, DocumentStream) else None
 
     def save() -> float:
         """Write a checkpoint, and return how long that took."""
         began = time.monotonic()
         if has_state(learner) and position["batches"] <= last_saved:
-            save_checkpoint(checkpoint, learner.state_dict(), position | {"bytes": logs.sizes()})
+            save_checkpoint(checkpoint, learner.state_dict(), position | journal.logs.position())
         return time.monotonic() - began
 
-    with closing(_Logs(folder, position["bytes"])) as logs:
+    with _Journal(folder, model, stream, learner, position) as journal:
+        if not start:
+            journal.probe(0)
         if not last_saved:
             save()
         clock = time.monotonic()
         due = clock + interval
         for index, (batch, loss, by_token) in enumerate(learn_model(model, learner, stream, start), start):
             position |= {"batches": index + 1, "seconds": position["seconds"] + time.monotonic() - clock}
-            logs.append("losses", log_entry(stream, batch, loss))
-            if pieces:
-                logs.append("pieces", pieces(by_token))
-            for name, entry in _own_entries(learner, index).items():
-                logs.append(name, entry)
+            journal.batch(index, batch, loss, by_token)
             if time.monotonic() >= due or index + 1 == last_saved:
                 due = max(interval, 20 * save()) + time.monotonic()
             try:
-                yield Step(index, loss, learner)
+                yield Step(index, loss, learner, model.label, batch)
             except GeneratorExit:  # asked to stop between two batches, so no work need be lost
                 save()
                 raise
             clock = time.monotonic()
-    return float(position["seconds"])
+    return {"tokens_per_second": stream.tokens / position["seconds"]} | footprint(model, learner, stream)
 
-# %% ../../nbs/runs/06_recorder.ipynb #e05bc6ba
+# %% ../../nbs/runs/06_recorder.ipynb #eb955da6
+def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Two nested dicts as one."""
+    return first | second | {name: _merged(first[name], second[name]) for name in first.keys() & second.keys()}
+
+
+def _with_probes(metrics: dict[str, Any], folder: Path, stream: BaseStream) -> dict[str, Any]:
+    losses = read_probes(folder, stream.classes)
+    table = losses.rename(columns=spreadsheet_text).stack().rename("loss").reset_index()
+    table.insert(1, "tokens", (table["batches"] * stream.steps * stream.rows).clip(upper=stream.tokens))
+    with replacing(folder / "probes.csv") as partial:
+        table.to_csv(partial, index=False, errors="backslashreplace")
+    probed = probe_metrics(losses, stream.labels)
+    return _merged(metrics, probed | {"by_class": {name: probed["by_class"][name] for name in metrics["by_class"]}})
+
+
+def _finish(folder: Path, model: Model, stream: BaseStream, measured: dict[str, Any]) -> None:
+    metrics, files = metrics_of(read_log(folder / "losses.jsonl"), stream), sorted(folder.glob("*.jsonl"))
+    if model.values["probe_every"]:
+        metrics = _with_probes(metrics, folder, stream)
+    if isinstance(stream, DocumentStream):
+        write_documents(folder, stream)
+        files.append(folder / "documents.csv")
+    checksums = {path.name: checksum(path) for path in files}
+    write_json(folder / "metrics.json", metrics | measured | {"checksums": checksums})
+
+# %% ../../nbs/runs/06_recorder.ipynb #30489c83
 _TEXT_BATCHES = 10_000  # of documents, whose one row is all of their text
 
 
@@ -163,8 +174,8 @@ def record(
     """Train `model` into `folder` a step at a time, from its checkpoint if it has one and may `resume`."""
     try:
         _prepare(folder, stream, description)
-        seconds = yield from _steps(folder, model, stream, resume)
-        _finish(folder, stream, seconds)  # here, where the learner's memory is free for a long log
+        measured = yield from _steps(folder, model, stream, resume)
+        _finish(folder, model, stream, measured)  # here, where the learner's memory is free for a long log
     except DivergedError as error:
         write_json(folder / "diverged.json", {"error": str(error)})
         advice = " Try a lower lr." if "lr" in model.reads else ""

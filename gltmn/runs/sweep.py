@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT_VERSION', 'interval', 'spell', 'save_sweep', 'wide', 'Sweep']
 
-# %% ../../nbs/runs/07_sweep.ipynb #30041c00
+# %% ../../nbs/runs/07_sweep.ipynb #034d6c28
 import math
 import shlex
 from collections.abc import Sequence
@@ -17,10 +17,18 @@ import pandas as pd
 from scipy.stats import t
 
 from ..errors import GltmnError, InputError
-from ..metrics import metric_names
-from .folder import first_format_model, read_json, replacing, spreadsheet_text, write_json
+from ..metrics import FOOTPRINT, decimals, metric_names
+from gltmn.runs.folder import (
+    first_format_model,
+    locate,
+    read_json,
+    replacing,
+    spreadsheet_text,
+    whereabouts,
+    write_json,
+)
 
-# %% ../../nbs/runs/07_sweep.ipynb #67a65ed8
+# %% ../../nbs/runs/07_sweep.ipynb #798d960d
 def interval(values: pd.Series) -> dict[str, float]:
     """The number of `seeds`, their `mean`, and the `low` and `high` ends of its 95% interval."""
     values = values.dropna()
@@ -32,12 +40,12 @@ def spell(row: Any, sign: str = "") -> str:
     """An interval, as its mean and half its width. One with a `sign` gets a star if it leaves out zero."""
     if not row["seeds"]:
         return "-"
-    digits = 3 if row.get("metric") == "bits_per_byte" else 2
+    digits = decimals(row.get("metric", ""))
     spread = f" ± {row['high'] - row['mean']:.{digits}f}" if row["seeds"] > 1 else ""
     star = "*" if sign and row["low"] * row["high"] > 0 else ""
     return f"{row['mean']:{sign}.{digits}f}{spread}{star}"
 
-# %% ../../nbs/runs/07_sweep.ipynb #585a96dc
+# %% ../../nbs/runs/07_sweep.ipynb #03e2c728
 FORMAT_VERSION = 1
 _WHO = ["stream", "model", "settings"]
 
@@ -55,24 +63,30 @@ def _disagreements(first: str, second: str) -> int:
     return sum(theirs.get(name, value) != value for name, value in ours.items())
 
 
+def _with_count(row: Any, sign: str, most: int) -> str:
+    """An interval, with its number of seeds if that is under the `most` of its row."""
+    fewer = f" ({row['seeds']} of {most} seeds)" if 0 < row["seeds"] < most else ""
+    return spell(row, sign) + fewer
+
+
 def wide(table: pd.DataFrame, sign: str = "") -> pd.DataFrame:
     """`Sweep.means` or `Sweep.differences` for reading: a column of text for each metric."""
     who = list(table.columns[: table.columns.get_loc("metric")])
     rows = [
         dict(zip(who, key, strict=True))
         | {"seeds": group["seeds"].max()}
-        | {row["metric"]: spell(row, sign) for _, row in group.iterrows()}
+        | {row["metric"]: _with_count(row, sign, group["seeds"].max()) for _, row in group.iterrows()}
         for key, group in table.groupby(who, sort=False)
     ]
     result = pd.DataFrame(rows)
     return result.loc[:, (result != "").any()]
 
-# %% ../../nbs/runs/07_sweep.ipynb #af4424e4
+# %% ../../nbs/runs/07_sweep.ipynb #4049b1f4
 class Sweep:
     """A sweep's folder. `table` has a row for each trial."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = locate(path)
         self.report = self.path / "report.html"
         self.about: dict[str, Any] = read_json(self.path / "sweep.json")
         if not isinstance(self.about, dict) or self.about.get("format_version") != FORMAT_VERSION:
@@ -80,8 +94,9 @@ class Sweep:
                 f"{self.path} is not a sweep of format version {FORMAT_VERSION}. If a newer gltmn wrote it, upgrade."
             )
         table = pd.DataFrame(self.about.pop("trials"))
-        self.metrics = [name for name in metric_names(labelled=True, in_bytes=True) if name in table]
-        self.table = table.astype(dict.fromkeys([*self.metrics, "tokens_per_second"], float))
+        self.metrics = [name for name in metric_names(labelled=True, in_bytes=True, probed=True) if name in table]
+        numbers = [name for name in (*self.metrics, "tokens_per_second", *FOOTPRINT) if name in table]
+        self.table = table.astype(dict.fromkeys(numbers, float))
 
     @property
     def oracles(self) -> list[str]:
@@ -139,7 +154,7 @@ class Sweep:
                 else []
             ),
             *(f"Failed: {row.run}: {row.error}" for row in self.failures.itertuples()),
-            f"Report: {self.report}" if self.report.exists() else f"Sweep folder: {self.path}",
+            whereabouts(self.path, "Sweep", [self.path / "sweep.json"]),
         ]
         return "\n" + "\n".join(parts)
 
