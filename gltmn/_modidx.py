@@ -2081,6 +2081,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'gltmn.runs.footprint._lstm': ('runs/footprint.html#_lstm', 'gltmn/runs/footprint.py'),
                                       'gltmn.runs.footprint._matrix_vector': ( 'runs/footprint.html#_matrix_vector',
                                                                                'gltmn/runs/footprint.py'),
+                                      'gltmn.runs.footprint._work': ('runs/footprint.html#_work', 'gltmn/runs/footprint.py'),
                                       'gltmn.runs.footprint.count_parameters': ( 'runs/footprint.html#count_parameters',
                                                                                  'gltmn/runs/footprint.py'),
                                       'gltmn.runs.footprint.flop_counter': ('runs/footprint.html#flop_counter', 'gltmn/runs/footprint.py'),

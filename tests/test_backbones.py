@@ -250,7 +250,7 @@ def test_a_folder_of_classes_gets_a_report_and_trained_models(config, visit):
     result = run(config("lora+cache,lora,gltmn,gltmn-hybrid,ngram", **classes))
     page = visit(result.report)
     assert "The mixture weights of gltmn" in (text := page.inner_text("body")) and "seen public text" in text
-    assert page.locator(".js-plotly-plot").count() and result.table()["bits_per_byte"].notna().all()
+    assert page.locator(".gltmn-player").count() and result.table()["bits_per_byte"].notna().all()
     for name in result.models:
         trained = TrainedModel(result[name].path)
         before = trained.score("aé <s> zz")

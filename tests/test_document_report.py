@@ -87,7 +87,7 @@ def test_with_no_labels_it_shows_what_recurs_and_when(train, table, visit):
     assert f"({result.table()['bits_per_byte'].min():.3f})" in page.inner_text(".lead")
     assert "found 3 contexts, and the stream returns to all of them" in page.inner_text(".lead")
     assert page.locator("thead th").all_inner_texts()[:2] == ["Model", "Bits a byte"]
-    assert page.locator("img").count() == 3 and page.locator(".nothing").count() == 0
+    assert page.locator("img").count() == 4 and page.locator(".nothing").count() == 0
     assert {"90", "170"} <= set(page.locator(".listing").last.locator("td:first-child").all_inner_texts())
     text = page.inner_text("body")
     assert "Gain over counting" in text and "paper" not in text and "onfusion" not in text
@@ -100,7 +100,7 @@ def test_with_labels_the_delay_runs_from_the_byte_of_the_switch(train, table, vi
     assert adjusted_rand(tracker) == 1 and context_table(tracker).index.tolist() == [0, 1, 2]
     assert delays(tracker).tolist() == [2] * 4  # the line break, and the first letter
     page = visit(write_report(result))
-    assert page.locator("table").nth(1).locator("thead th").all_inner_texts()[1:] == list(LABELS.values())
+    assert page.locator("table").nth(2).locator("thead th").all_inner_texts()[1:] == list(LABELS.values())
     assert "adjusted Rand index is 1.00" in page.inner_text(".lead") and page.locator(".paper").count() == 0
     assert "Recovery after a switch" in page.inner_text("body") and ">=$x^$<" in readable(result.report)
 
@@ -171,7 +171,7 @@ def test_the_baseline_is_the_one_that_was_registered_or_else_the_weakest(train, 
 
 def test_documents_and_classes_can_be_compared(train, table, finished):
     page = readable(write_report([train(table), finished], "both.html"))
-    assert "no model is called best" in page and "the tokens are not bytes" in page and "Run 2: " in page
+    assert "not comparable" in page and "the tokens are not bytes" in page and "Run 2: " in page
 
 
 def test_the_report_of_many_documents_and_contexts_stays_small(train, table):
@@ -184,5 +184,7 @@ def test_the_report_of_many_documents_and_contexts_stays_small(train, table):
     documents.assign(context=random.zipf(2, count) % 150).to_csv(folder / "alphabets/documents.csv", index=False)
     for path in folder.glob("*/config.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"stream_tokens": 100 * count}))
+    for path in Path(folder).glob("*/metrics.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"checksums": {}}))
     report = write_report(folder)
     assert report.stat().st_size < 1e6 and "the largest 100 of 150 contexts" in readable(report)

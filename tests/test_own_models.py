@@ -211,7 +211,14 @@ def test_lstm_large_says_when_it_is_not_size_matched():
     assert not warnings() and not warnings(hidden=16, large_hidden=warning.split()[-1].rstrip("."))
 
 
-OTHER_VALUES = {"modules": "gru", "policy": "fifo", "solver": "adam", "normalize": True, "cache_mode": "global"}
+OTHER_VALUES = {
+    "dtype": "bfloat16",
+    "modules": "gru",
+    "policy": "fifo",
+    "solver": "adam",
+    "normalize": True,
+    "cache_mode": "global",
+}
 OTHER_VALUES |= {"dropout": 0.4, "cache_theta": 2, "cache_share": 0.4, "ngram_entries": 10_000, "stm": 1, "shared": 1}
 
 

@@ -16,7 +16,7 @@ from gltmn.data.corpus import Corpus
 from gltmn.data.stream import Stream, make_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
-from gltmn.extend import Learner, model
+from gltmn.extend import LSTM, Learner, NetworkLearner, model
 from gltmn.runs.probes import Prober
 
 PROBED = {"probe_every": 1200, "probe_tokens": 100}
@@ -129,3 +129,16 @@ def test_a_finished_model_is_not_taken_for_a_probed_one(corpus):
     with pytest.raises(InputError, match="probe_every was 0, and is now 1200"):
         run(Config(**settings, **PROBED))
     assert run(Config(**settings, **PROBED, retrain="lstm"), report=False)["lstm"].has_probes
+def test_a_learner_that_cannot_go_on_keeps_its_results(corpus, capsys):
+    @model("scheduled")
+    class Scheduled(NetworkLearner):
+        def __init__(self, spec):
+            network, self.rates = LSTM(spec), [0.01] * 18
+            super().__init__(network, torch.optim.SGD(network.parameters()))
+
+        def after_step(self):
+            self.optimiser.param_groups[0]["lr"] = self.rates.pop()
+
+    metrics = run(Config(**TINY, corpus=corpus, models="scheduled"), report=False)["scheduled"].metrics
+    assert metrics["parameters"] and metrics["flops_per_token"] is None
+    assert "could not be counted: IndexError" in capsys.readouterr().err

@@ -16,11 +16,11 @@ from matplotlib.ticker import EngFormatter
 from .style import NothingToShow, legend, model_lines, new_figure
 from ..runs.folder import ModelRun
 
-# %% ../../nbs/analysis/compute.ipynb #88f3da21
+# %% ../../nbs/analysis/compute.ipynb #8b281791
 def plot_points(table: pd.DataFrame) -> Figure:
     """A point for each row of a `table` with `flops_per_token` and `perplexity`."""
     if (table := table.reindex(columns=["flops_per_token", "perplexity"]).astype(float).dropna()).empty:
-        raise NothingToShow("These models were trained by a version that did not count their FLOPs.")
+        raise NothingToShow("The FLOPs of these models were not counted.")
     flops, lines = table["flops_per_token"], model_lines(table.index)
     least = 10 ** math.floor(math.log10(flops[flops > 0].min())) if flops.any() else 1
     with new_figure(9, 3.2) as figure:

@@ -116,7 +116,7 @@ def _on_switches(models: dict[str, ModelRun]) -> list[str]:
         sentences.append(f"The oracle {oracle}, which is told the class, has {_scores_in_words(models[oracle])}.")
     return sentences
 
-# %% ../../nbs/report/01_content.ipynb #d776eafa
+# %% ../../nbs/report/01_content.ipynb #9953bed1
 def _on_bits(models: dict[str, ModelRun]) -> list[str]:
     bits = {label: model.metrics["bits_per_byte"] for label, model in models.items()}
     rivals, sentences = _rivals(models), []
@@ -139,7 +139,7 @@ def findings(models: dict[str, ModelRun]) -> list[str]:
     """The result, in a few sentences."""
     labelled = all(model.classes for model in models.values())
     if not all("bits_per_byte" in model.metrics for model in models.values()):
-        return _on_switches(models) if labelled else ["These runs count different tokens, so no model is called best."]
+        return _on_switches(models)
     rivals = _rivals(models)
     switching = labelled and all(model.log["sequence"].iloc[-1] for model in models.values())
     if not switching or not (steadiest := _least(rivals, "confusion")):
@@ -194,7 +194,7 @@ def cells(models: dict[str, ModelRun], metric: str, name: str | None = None, ran
         column.append(Cell(spelt(metric, value), None if paper is None else f"{paper:g}", is_best))
     return column
 
-# %% ../../nbs/report/01_content.ipynb #8de43c5b
+# %% ../../nbs/report/01_content.ipynb #6cd157c1
 HEADINGS = {
     "bits_per_byte": "Bits a byte", "perplexity": "Perplexity", "confusion": "Confusion",
     "ppl_at_switch": "Perplexity at a switch", "recovery": "Recovery (batches)", "forgetting": "Forgetting",
@@ -215,11 +215,11 @@ def overall_table(models: dict[str, ModelRun], rank: bool = True) -> dict[str, A
 
 
 def footprint_table(models: dict[str, ModelRun]) -> dict[str, Any]:
-    lacking = any(model.metrics.get("parameters") is None for model in models.values())
+    lacking = any(model.metrics.get(name) is None for model in models.values() for name in FOOTPRINT)
     return {
         "rows": list(models),
         "columns": [(HEADINGS[metric], cells(models, metric)) for metric in (*FOOTPRINT, "tokens_per_second")],
-        "reasons": {"it was not counted: the run is older, or the learner needs parameter_count"} if lacking else set(),
+        "reasons": {"it was not counted: the run is older, or the learner did not allow it"} if lacking else set(),
     }
 
 

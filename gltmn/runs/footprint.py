@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['count_parameters', 'flop_counter', 'PeakMemory', 'footprint']
 
-# %% ../../nbs/runs/10_footprint.ipynb #31271785
+# %% ../../nbs/runs/10_footprint.ipynb #5be4ee0c
 import sys
 import weakref
 from collections import deque
@@ -23,6 +23,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from ..catalogue import Model
 from ..cost import pick_device
 from ..data.batches import BaseStream
+from ..metrics import FOOTPRINT
+from ..progress import warn
 from ..seeding import seeded
 
 # %% ../../nbs/runs/10_footprint.ipynb #b3e88ca8
@@ -124,14 +126,12 @@ class PeakMemory(TorchDispatchMode):
                 self._add(one)
         return result
 
-# %% ../../nbs/runs/10_footprint.ipynb #5cee566d
+# %% ../../nbs/runs/10_footprint.ipynb #1cce5034
 _BATCHES = 3
 
 
-def footprint(model: Model, learner: Any, stream: BaseStream) -> dict[str, Any]:
-    """The `parameters`, `flops_per_token` and `peak_memory` in bytes of a `learner` that is no longer needed."""
-    parameters, device = count_parameters(learner), pick_device(model.values["device"])
-    whole = max(1, stream.tokens // (stream.steps * stream.rows))
+def _work(model: Model, learner: Any, stream: BaseStream) -> dict[str, Any]:
+    whole, device = max(1, stream.tokens // (stream.steps * stream.rows)), pick_device(model.values["device"])
     batches = [stream[index] for index in range(whole)[-_BATCHES:]]
     with seeded(device, model.values["seed"]), PeakMemory(learner) as memory, flop_counter() as counter:
         for batch in batches:
@@ -140,4 +140,15 @@ def footprint(model: Model, learner: Any, stream: BaseStream) -> dict[str, Any]:
             learner.predict(batch.inputs.to(device, copy=True))
             learner.learn(batch.targets.to(device, copy=True))
     flops = counter.get_total_flops() / sum(batch.targets.numel() for batch in batches)
-    return {"parameters": parameters, "flops_per_token": flops, "peak_memory": memory.peak}
+    return {"flops_per_token": flops, "peak_memory": memory.peak}
+
+
+def footprint(model: Model, learner: Any, stream: BaseStream) -> dict[str, Any]:
+    """The `parameters`, `flops_per_token` and `peak_memory` in bytes of a `learner` that is no longer needed."""
+    found: dict[str, Any] = dict.fromkeys(FOOTPRINT)
+    try:
+        found["parameters"] = count_parameters(learner)
+        return found | _work(model, learner, stream)
+    except Exception as error:
+        warn(f"The FLOPs and memory of {model.label} could not be counted: {type(error).__name__}: {error}")
+        return found
