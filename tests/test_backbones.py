@@ -245,6 +245,19 @@ def test_a_contexts_adapter_gives_the_same_logits_in_peft(kind, config, folders)
         TrainedModel(result["frozen"].path).export_adapter("new")
 
 
+def test_probes_change_nothing_and_the_backbone_is_counted_once(config):
+    classes = {"corpus": TEXTS, "label_field": "", "lam": 300, "fragments": 4}
+    models = "frozen,lora,independent,gltmn,gltmn-hybrid"
+    plain = run(config(models, **classes), report=False)
+    probed = run(config(models, **classes, probe_every=600, probe_tokens=50), report=False)
+    assert all(losses(one.path) == losses(plain[name].path) for name, one in probed.models.items())
+    assert probed["frozen"].probes.nunique().max() == 1 < probed["lora"].probes.nunique().min()
+    size = plain.footprint()
+    whole = AutoModelForCausalLM.from_pretrained(plain.first.config["backbone"]).num_parameters()
+    assert size.loc["frozen", "parameters"] == whole and size.notna().all(axis=None)
+    assert 0 < size.loc["frozen", "flops_per_token"] < size.loc["lora", "flops_per_token"]
+
+
 def test_a_folder_of_classes_gets_a_report_and_trained_models(config, visit):
     classes = {"corpus": TEXTS, "label_field": "", "lam": 400, "fragments": 10}
     result = run(config("lora+cache,lora,gltmn,gltmn-hybrid,ngram", **classes))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Experiment', 'export']
 
-# %% ../../nbs/report/08_export.ipynb #9a0b8c3f
+# %% ../../nbs/report/08_export.ipynb #0ede1aca
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ from ..analysis.style import NothingToShow, column_width, counted, save_pdf
 from ..analysis.visits import plot_visits
 from ..analysis.weights import plot_clusters, plot_service, plot_weights
 from ..errors import InputError, unknown
-from ..metrics import FOOTPRINT
+from ..metrics import FOOTPRINT, PROBE_METRICS
 from ..progress import warn
 from . import compare
 from .content import HEADINGS
@@ -89,7 +89,7 @@ def _of_sweep(sweep: Sweep) -> Iterator[Experiment]:
             results.setdefault(label, {})[trial.seed] = Run(sweep.path / trial.run)[trial.model]
         yield Experiment(stream, results, len(sweep.about["seeds"]))
 
-# %% ../../nbs/report/08_export.ipynb #1dc1e5b5
+# %% ../../nbs/report/08_export.ipynb #c3c956d4
 def _tables(experiment: Experiment, spread: str) -> Iterator[tuple[str, Table]]:
     models = [model for by_seed in experiment.results.values() for model in by_seed.values()]
     oracles = [label for label, by_seed in experiment.results.items() if any(m.oracle for m in by_seed.values())]
@@ -98,7 +98,9 @@ def _tables(experiment: Experiment, spread: str) -> Iterator[tuple[str, Table]]:
     def cells(metric: str, name: str | None = None) -> Any:
         return column(experiment.values(metric, name), metric, experiment.seeds, oracles, spread)
 
-    yield "results", {HEADINGS[metric]: cells(metric) for metric in metrics}
+    yield "results", {HEADINGS[metric]: cells(metric) for metric in metrics if metric not in PROBE_METRICS}
+    if "forgetting" in metrics:
+        yield "transfer", {HEADINGS[metric]: cells(metric) for metric in (metrics[0], *PROBE_METRICS)}
     yield "compute", {HEADINGS[metric]: cells(metric) for metric in (metrics[0], *FOOTPRINT, "tokens_per_second")}
     for metric in ("perplexity", "confusion", "forgetting") if first.classes and shown_by_class(first) else ():
         if metric in metrics:
