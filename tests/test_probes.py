@@ -129,6 +129,8 @@ def test_a_finished_model_is_not_taken_for_a_probed_one(corpus):
     with pytest.raises(InputError, match="probe_every was 0, and is now 1200"):
         run(Config(**settings, **PROBED))
     assert run(Config(**settings, **PROBED, retrain="lstm"), report=False)["lstm"].has_probes
+
+
 def test_a_learner_that_cannot_go_on_keeps_its_results(corpus, capsys):
     @model("scheduled")
     class Scheduled(NetworkLearner):
