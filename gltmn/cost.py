@@ -20,14 +20,36 @@ import torch
 from .errors import InputError
 from .modules.bank import group_size
 from .modules.interface import ModuleSpec
+from .progress import first_line, warn
 
 # %% ../nbs/08_cost.ipynb #389c9bc6
+@cache
+def _fault(name: str) -> str | None:
+    """Why PyTorch cannot work on this GPU, as when its build has no kernels for one so old."""
+    try:
+        torch.ones(1, device=name).add_(1).item()
+    except RuntimeError as error:
+        return f"PyTorch {torch.__version__} cannot run on this GPU ({first_line(error)})"
+    return None
+
+
+@cache
+def _automatic() -> str:
+    if not torch.cuda.is_available():
+        return "cpu"
+    if fault := _fault("cuda"):
+        warn(f"{fault}. Using the CPU.")
+    return "cpu" if fault else "cuda"
+
+
 def pick_device(name: str) -> torch.device:
     """The device that the `device` parameter names."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name != "cpu" and int(name.partition(":")[2] or 0) >= torch.cuda.device_count():
+    if name in ("auto", "cpu"):
+        return torch.device(_automatic() if name == "auto" else name)
+    if int(name.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise InputError(f"device is {name!r}, but PyTorch sees {torch.cuda.device_count()} CUDA GPUs. Use device cpu.")
+    if fault := _fault(name):
+        raise InputError(f"device is {name!r}, but {fault}. Install a build that suits it, or use device cpu.")
     return torch.device(name)
 
 

@@ -21,6 +21,7 @@ from .data.vocabulary import UNKNOWN, Subwords, Vocabulary
 from .errors import InputError
 from .models.learner import innermost
 from .modules.interface import ModuleSpec
+from .training import torch_threads
 
 # %% ../nbs/17_scoring.ipynb #3dcc5843
 @dataclass(frozen=True)
@@ -57,9 +58,10 @@ def token_losses(learner: Any, text: Encoded, spec: ModuleSpec, level: str) -> p
     """A row a token: the `token`, its `loss` in nats, whether it is `unknown`, and any `context` that it is in."""
     grid, losses, contexts = text.ids.to(spec.device)[:, None].repeat(1, spec.rows), list[float](), list[int]()
     for inputs, targets in zip(grid[:-1].split(spec.steps), grid[1:].split(spec.steps), strict=True):
-        losses += (-learner.predict(inputs).gather(2, targets[..., None])[:, 0, 0]).tolist()
-        contexts += getattr(innermost(learner), "likeliest_contexts", [])
-        advance(learner, targets)
+        with torch_threads(learner):
+            losses += (-learner.predict(inputs).gather(2, targets[..., None])[:, 0, 0]).tolist()
+            contexts += getattr(innermost(learner), "likeliest_contexts", [])
+            advance(learner, targets)
     table, guess = (
         pd.DataFrame({"token": text.tokens, "loss": losses, "unknown": text.unknown}),
         math.log(spec.vocabulary),
@@ -87,6 +89,7 @@ def learn_text(learner: Any, text: Encoded, spec: ModuleSpec) -> float:
     starts = torch.linspace(0, len(text.tokens) - steps, spec.rows, dtype=torch.double).round().long()
     grid, total = text.ids[torch.arange(steps + 1)[:, None] + starts].to(spec.device), 0.0
     for inputs, targets in zip(grid[:-1].split(spec.steps), grid[1:].split(spec.steps), strict=True):
-        total -= learner.predict(inputs).gather(2, targets[..., None]).sum().item()
-        learner.learn(targets)
+        with torch_threads(learner):
+            total -= learner.predict(inputs).gather(2, targets[..., None]).sum().item()
+            learner.learn(targets)
     return total / grid[1:].numel()

@@ -28,7 +28,7 @@ website:
       - section: Modules
         contents: modules/**
       - section: Foundations
-        contents: [00_errors.ipynb, 01_progress.ipynb, 02_seeding.ipynb, 03_state.ipynb]
+        contents: [00_errors.ipynb, 01_progress.ipynb, 02_seeding.ipynb, 03_state.ipynb, 03_threads.ipynb]
       - section: Settings
         contents: [04_readers.ipynb, 05_choices.ipynb, 06_presets.ipynb, 07_config.ipynb]
       - section: The registry

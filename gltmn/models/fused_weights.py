@@ -6,6 +6,7 @@
 __all__ = ['FusedAdamWeights', 'FusedNewtonWeights']
 
 # %% ../../nbs/models/17_fused_weights.ipynb #3a2831c5
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -90,9 +91,14 @@ class FusedAdamWeights(AdamWeights):
     """`AdamWeights`, in two kernels a step."""
 
     def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
+        if len(logits) > _MOST_MODULES:
+            super().learn(logits, targets, p)
+        else:
+            with torch.cuda.device_of(logits):  # Triton launches on the current device
+                self._steps(logits, targets)
+
+    def _steps(self, logits: Tensor, targets: Tensor) -> None:
         modules, tokens, vocabulary = logits.shape
-        if modules > _MOST_MODULES:
-            return super().learn(logits, targets, p)
         wide, at_targets = triton.next_power_of_2(modules), target_logits(logits, targets)
         raw, mean, square = (self.slots[name] for name in ("raw", "mean", "square"))
         expected, depth = logits.new_empty(tokens, wide), min(8192 // wide, triton.next_power_of_2(vocabulary))
@@ -167,6 +173,10 @@ def _eliminate(hessian: tl.tensor, gradient: tl.tensor, step: tl.tensor, modules
 
 class FusedNewtonWeights(NewtonWeights):
     """`NewtonWeights`, with its derivatives from one reading of the logits."""
+
+    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
+        with torch.cuda.device_of(logits):
+            super().fit(logits, targets, p, offset)
 
     def _solve(self, hessian: Tensor, gradient: Tensor) -> Tensor:
         if len(gradient) > _MOST_MODULES:

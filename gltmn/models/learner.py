@@ -51,6 +51,10 @@ class NeuralLearner(Learner):
     def load_state_dict(self, state: State) -> None:
         """Become the learner that `state` was taken from."""
 
+    def is_compiled(self) -> bool:
+        """Whether its modules run in compiled loops."""
+        return False
+
 # %% ../../nbs/models/01_learner.ipynb #9899d91e
 @dataclass(frozen=True)
 class MemoryState:
@@ -88,6 +92,9 @@ class Wrapper(NeuralLearner):
 
     def eval(self) -> None:
         self.model.eval()
+
+    def is_compiled(self) -> bool:
+        return self.model.is_compiled()
 
     def log_entries(self, batch: int) -> dict[str, Any]:
         return self.model.log_entries(batch)

@@ -20,6 +20,7 @@ from .product import Product
 from .weights import Weights
 from ..modules.adam import Adam
 from ..modules.interface import ModuleSpec, uniform
+from ..modules.passes import expected_logits
 from ..registry import model
 from ..state import State, nest
 
@@ -57,7 +58,7 @@ class Gate(Weights):
         return self._output.detach().T
 
     def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
-        expected = torch.bmm(p.unsqueeze(1), logits.permute(1, 2, 0)).squeeze(1)
+        expected = expected_logits(logits, p)
         at_targets = logits[:, torch.arange(len(targets), device=targets.device), targets].T
         gradients = torch.autograd.grad(
             self._output, list(self.net.parameters()), (expected - at_targets) / len(targets)

@@ -69,6 +69,9 @@ class Product(_Steps, Mixture):
     def modules(self) -> int:
         return len(self.bank)
 
+    def is_compiled(self) -> bool:
+        return self.bank.is_compiled()
+
     def by_id(self, by_slot: Tensor) -> Tensor:
         """Rows in the order of module ids."""
         return by_slot
@@ -121,7 +124,7 @@ class Product(_Steps, Mixture):
         self.bank.load_state_dict(part(state, "bank"))
         self.weights.load_state_dict(part(state, "weights"))
         if self.graphs:
-            self.graphs = Graphs(self.bank.device)  # the old graphs point at the old tensors
+            self.graphs.forget()  # they point at the old tensors
 
 # %% ../../nbs/models/03_product.ipynb #8a29dff7
 def logged_weights(weights: Tensor) -> list[float]:

@@ -20,7 +20,7 @@ from ..cost import Cost, lstm_cost
 from ..errors import GltmnError, InputError
 from .cache import CacheSettings
 from .learner import MemoryState, Mixture, NeuralLearner
-from .parts import KindSettings, NGramSettings, SizeSettings, SolverSettings, seeds, with_graphs
+from .parts import KindSettings, NGramSettings, SizeSettings, SolverSettings, seeds
 from .product import Product, logged_weights
 from .tracker import BatchTracker, Tracker
 from .tracker_stream import StreamTracker
@@ -65,13 +65,16 @@ class _Contexts(Mixture):
     def modules(self) -> int:
         return self.common + len(self.contexts) * self.each
 
+    def is_compiled(self) -> bool:
+        return self.contexts[0].bank.is_compiled()
+
     def module_ids(self, place: int) -> list[int]:
         """The ids of the modules in the product at `place`."""
         return [*range(self.common), *range(self.common + place * self.each, self.common + (place + 1) * self.each)]
 
     def _run(self, place: int) -> Tensor:
         context = self.contexts[place]
-        context.bank.reusing = self._ran >= 0 and not context.product.graphs  # a graph always does the same work
+        context.bank.reusing = self._ran >= 0
         self._ran = place
         return context.learner.predict(self._inputs)
 
@@ -154,11 +157,13 @@ class Recall(_Learning):
     def grow(self, modules: int, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         """It grows on new text, so it reads the first batches in one cipher after another, and then the plain text."""
         text, generator, places = list(islice(batches, 500)), torch.Generator().manual_seed(0), self.tracker.places
+        steps, rows = text[0][0].shape
+        each = 4 if rows > 1 else -(-2000 // steps)  # one row must read further to be sure of a new context
         for _ in range(4 * places):
             if len(self.contexts) == places:
                 break
             cipher = torch.randperm(self.contexts[0].bank.spec.vocabulary, generator=generator).to(text[0][0].device)
-            for inputs, targets in text[:4]:
+            for inputs, targets in text[:each]:
                 self.predict(cipher[inputs])
                 self.learn(cipher[targets])
         if len(self.contexts) < places:
@@ -336,7 +341,7 @@ def make_recall(
         if counts and size.byte_stream:
             product = Product(bank, UnitWeight())  # only to hold the modules
             return Context(product, product, bank, own)
-        product = with_graphs(Product(bank, solver.build(spec, len(bank), seed), iterations))
+        product = Product(bank, solver.build(spec, len(bank), seed), iterations)
         return Context(cache.wrap(product), product, bank, own)
 
     if counts and size.byte_stream:

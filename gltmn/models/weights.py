@@ -15,6 +15,7 @@ from torch import Tensor
 from ..modules.adam import adam_step
 from ..modules.bank import Slots
 from ..modules.interface import uniform
+from ..modules.passes import expected_under, log_normalisers, moments, weighted_sum
 from ..state import State
 
 # %% ../../nbs/models/02_weights.ipynb #824f1842
@@ -23,11 +24,7 @@ def combine(weights: Tensor, logits: Tensor) -> Tensor:
 
     `weights` is [modules, 1] for the whole batch, or [modules, tokens].
     """
-    if len(logits) == 1:
-        return weights.T * logits[0]
-    if weights.shape[1] == 1:
-        return (weights.T @ logits.flatten(1)).view(logits.shape[1:])
-    return torch.bmm(weights.T.contiguous().unsqueeze(1), logits.transpose(0, 1)).squeeze(1)
+    return weights.T * logits[0] if len(logits) == 1 else weighted_sum(weights, logits)
 
 
 class Weights(ABC):
@@ -113,13 +110,6 @@ class FastWeights(Weights, Slots):
         self.load_slots(state)
 
 # %% ../../nbs/models/02_weights.ipynb #be357622
-def _blocks(logits: Tensor, most: int = 1_500_000) -> list[slice]:
-    """Runs of tokens with about `most` logits, to fit in a CPU's cache."""
-    modules, tokens, vocabulary = logits.shape
-    size = max(2, most // (modules * vocabulary)) if logits.is_cpu else tokens
-    return [slice(start, start + size) for start in range(0, tokens, size)]
-
-
 def target_logits(logits: Tensor, targets: Tensor) -> Tensor:
     """Each module's mean logit for the targets."""
     return logits.gather(2, targets.expand(len(logits), -1).unsqueeze(2)).mean((1, 2))
@@ -134,16 +124,11 @@ class AdamWeights(FastWeights):
         self.slots |= {moment: torch.zeros(modules, device=device) for moment in ("mean", "square")}
 
     def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
-        _, tokens, vocabulary = logits.shape
-        blocks = [(rows, logits[:, rows].flatten(1)) for rows in _blocks(logits)]
-        start = -target_logits(logits, targets)
+        at_targets = target_logits(logits, targets)
         raw, mean, square = (self.slots[name] for name in ("raw", "mean", "square"))
         for _ in range(self.steps):
-            weights, gradient = self._weights(raw), start
-            for rows, block in blocks:
-                z = (weights @ block).view(-1, vocabulary)
-                p = (z if offset is None else z + offset[rows]).softmax(1)
-                gradient = torch.addmv(gradient, block, p.view(-1), alpha=1 / tokens)
+            weights = self._weights(raw)
+            gradient = expected_under(weights, logits, offset).mean(0) - at_targets
             if self.normalize:
                 gradient = weights * (gradient - weights @ gradient)
             adam_step([raw], [gradient], [mean], [square], self.count, self.lr)
@@ -164,15 +149,8 @@ class NewtonWeights(FastWeights):
         self.damping, self.lengths = damping, torch.tensor([[1.0], [0.5], [0.25], [0.0]], device=device)
 
     def _derivatives(self, logits: Tensor, p: Tensor, at_targets: Tensor) -> tuple[Tensor, Tensor]:
-        modules, tokens, _ = logits.shape
-        gradient, hessian = -at_targets, logits.new_zeros(modules, modules)
-        for block in _blocks(logits, 250_000):
-            z = logits[:, block].transpose(0, 1)  # [tokens, modules, vocabulary]
-            weighted = z * p[block, None]
-            expected = weighted.sum(2)
-            gradient += expected.sum(0) / tokens
-            hessian += (torch.bmm(weighted, z.mT).sum(0) - expected.T @ expected) / tokens
-        return gradient, hessian
+        expected, products = moments(logits, p)
+        return expected.mean(0) - at_targets, (products - expected.T @ expected) / len(p)
 
     def _solve(self, hessian: Tensor, gradient: Tensor) -> Tensor:
         step: Tensor = torch.linalg.solve_ex(hessian, gradient)[0]
@@ -189,8 +167,5 @@ class NewtonWeights(FastWeights):
 
         candidates = raw - self.lengths * self._solve(hessian, gradient)
         weights = self._weights(candidates)
-        losses = -(weights @ at_targets)
-        for block in _blocks(logits, 250_000):
-            z = (weights @ logits[:, block].flatten(1)).view(len(weights), -1, logits.shape[2])
-            losses += (z if offset is None else z + offset[block]).logsumexp(2).sum(1) / len(targets)
+        losses = log_normalisers(weights, logits, offset).mean(0) - weights @ at_targets
         raw.copy_(candidates.index_select(0, losses.argmin(0, keepdim=True))[0])

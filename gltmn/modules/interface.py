@@ -72,6 +72,10 @@ class Modules(ABC):
     def __len__(self) -> int:
         return 1
 
+    def is_compiled(self) -> bool:
+        """Whether its work is done in compiled loops, and so has no use for PyTorch's threads."""
+        return False
+
     @abstractmethod
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
         """Set and return `logits` [modules, tokens, vocabulary]. A later `iteration` may skip the frozen."""
@@ -112,6 +116,9 @@ class Joined(Modules):
 
     def __len__(self) -> int:
         return sum(map(len, self.groups))
+
+    def is_compiled(self) -> bool:
+        return all(group.is_compiled() for group in self.groups)
 
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
         places = self.trainable

@@ -137,6 +137,9 @@ class NGram(Modules):
         self.discounts = np.tile([0.7, 1.1, 1.4, 1.6], (order + 1, 1))
         self.history = np.zeros((order, rows), np.int64)
 
+    def is_compiled(self) -> bool:
+        return True
+
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
         if iteration:
             return self.logits

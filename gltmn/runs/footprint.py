@@ -26,6 +26,7 @@ from ..data.batches import BaseStream
 from ..metrics import FOOTPRINT
 from ..progress import warn
 from ..seeding import seeded
+from ..threads import compiled_flops
 
 # %% ../../nbs/runs/10_footprint.ipynb #b3e88ca8
 def _held(root: Any, stop: Callable[[Any], bool] = lambda _: False) -> Iterator[Any]:
@@ -133,13 +134,18 @@ _BATCHES = 3
 def _work(model: Model, learner: Any, stream: BaseStream) -> dict[str, Any]:
     whole, device = max(1, stream.tokens // (stream.steps * stream.rows)), pick_device(model.values["device"])
     batches = [stream[index] for index in range(whole)[-_BATCHES:]]
-    with seeded(device, model.values["seed"]), PeakMemory(learner) as memory, flop_counter() as counter:
+    with (
+        seeded(device, model.values["seed"]),
+        PeakMemory(learner) as memory,
+        flop_counter() as counter,
+        compiled_flops() as compiled,
+    ):
         for batch in batches:
             if model.entry.oracle:
                 learner.reveal(batch.label)
             learner.predict(batch.inputs.to(device, copy=True))
             learner.learn(batch.targets.to(device, copy=True))
-    flops = counter.get_total_flops() / sum(batch.targets.numel() for batch in batches)
+    flops = (counter.get_total_flops() + sum(compiled)) / sum(batch.targets.numel() for batch in batches)
     return {"flops_per_token": flops, "peak_memory": memory.peak}
 
 

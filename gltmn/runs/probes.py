@@ -22,6 +22,7 @@ from ..data.batches import BaseStream
 from ..errors import InputError
 from ..models.learner import Learner, NeuralLearner
 from ..seeding import seeded
+from ..training import torch_threads
 
 # %% ../../nbs/runs/08_probes.ipynb #cdacdab6
 _MOST_PROBES = 10_000
@@ -70,5 +71,6 @@ class Prober:
 
     def __call__(self, learner: Learner, batches: int) -> dict[str, Any]:
         """The line of `probes.jsonl` for a `learner` that has learned this many `batches`."""
-        losses = [self._loss(learner, label, text.to(self.device)) for label, text in enumerate(self.texts)]
+        with torch_threads(learner, self.model.cost(self.stream)):
+            losses = [self._loss(learner, label, text.to(self.device)) for label, text in enumerate(self.texts)]
         return {"batches": batches, "losses": losses}

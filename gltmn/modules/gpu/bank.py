@@ -6,8 +6,7 @@
 __all__ = ['adam', 'FusedBank']
 
 # %% ../../../nbs/modules/gpu/02_bank.ipynb #6d383704
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -62,16 +61,6 @@ def _adam_step(
     tl.store(squares + where, square, inside)
 
 # %% ../../../nbs/modules/gpu/02_bank.ipynb #1ca935e9
-@contextmanager
-def _tensor_float() -> Iterator[None]:
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)
-
-
 class FusedBank(Bank):
     """`Bank`, in Triton kernels."""
 
@@ -93,10 +82,10 @@ class FusedBank(Bank):
             grid = (triton.cdiv(size, _BLOCK.value), len(values))
             _adam_step[grid](values, gradient, means, squares, counts, divisors, self.spec.lr, size, num_warps=8)
 
-    @_tensor_float()
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
-        return super().forward(inputs, iteration)
+        with torch.cuda.device_of(self.batches):
+            return super().forward(inputs, iteration)
 
-    @_tensor_float()
     def learn(self, error: Tensor, weights: Tensor) -> None:
-        super().learn(error, weights)
+        with torch.cuda.device_of(self.batches):
+            super().learn(error, weights)

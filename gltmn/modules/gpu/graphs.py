@@ -8,6 +8,7 @@ __all__ = ['Predict', 'Learn', 'can_fuse', 'on_stream', 'Graphs']
 # %% ../../../nbs/modules/gpu/00_graphs.ipynb #bec5041d
 import os
 import shutil
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -34,6 +35,24 @@ def on_stream(stream: torch.cuda.Stream) -> Iterator[None]:
     outer.wait_stream(stream)
 
 # %% ../../../nbs/modules/gpu/00_graphs.ipynb #6bf68fd6
+_POOL = 32
+_reserved: dict[torch.cuda.Stream, tuple[weakref.ref[object], list[torch.cuda.CUDAGraph]]] = {}
+
+
+def _reserve(owner: object, graphs: list[torch.cuda.CUDAGraph], device: torch.device) -> torch.cuda.Stream | None:
+    """A stream that only `owner` records its `graphs` on."""
+    with process_lock:
+        for stream, (earlier, _) in list(_reserved.items()):
+            if earlier() is None:
+                _reserved.pop(stream)[1].clear()
+        for _ in range(_POOL):
+            stream = torch.cuda.Stream(device, priority=-1)  # from another pool than the streams that threads work on
+            if stream not in _reserved:
+                _reserved[stream] = weakref.ref(owner), graphs
+                return stream
+    return None
+
+# %% ../../../nbs/modules/gpu/00_graphs.ipynb #54df4424
 Predict = Callable[[Tensor], tuple[Tensor, ...]]
 Learn = Callable[[Tensor], None]
 
@@ -42,26 +61,32 @@ class Graphs:
     """Runs a learner's two steps, as graphs once they have been through a batch with the present layout."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device, priority=-1)  # from another pool than the streams that threads work on
+        self.recorded: list[torch.cuda.CUDAGraph] = []
+        self._stream = _reserve(self, self.recorded, device)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the graphs, so that they are recorded again."""
+        with process_lock:
+            self.recorded.clear()
         self._key: Hashable = None
         self._warm = False
-        self.recorded: list[torch.cuda.CUDAGraph] = []
 
     def _record(self, predict: Predict, learn: Learn, inputs: Tensor) -> None:
         self._inputs, self._targets = inputs.clone(), inputs.clone()
         first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-        first.capture_begin(capture_error_mode="relaxed")  # other threads go on using the GPU
-        self._outputs = predict(self._inputs)
-        first.capture_end()
-        second.capture_begin(first.pool(), capture_error_mode="relaxed")
-        learn(self._targets)
-        second.capture_end()
-        self.recorded = [first, second]
+        with torch.cuda.graph(first, None, self._stream, "relaxed"):  # other threads go on using the GPU
+            self._outputs = predict(self._inputs)
+        with torch.cuda.graph(second, first.pool(), self._stream, "relaxed"):
+            learn(self._targets)
+        self.recorded += first, second
 
     def predict(self, predict: Predict, learn: Learn, inputs: Tensor, layout: Hashable) -> tuple[Tensor, ...]:
+        if self._stream is None:
+            return predict(inputs)
         if self._key != (inputs.shape, layout):
-            with process_lock:  # dropping a graph edits a list that recording one edits too
-                self._key, self._warm, self.recorded = (inputs.shape, layout), False, []
+            self.forget()
+            self._key = (inputs.shape, layout)
         if not self.recorded:
             with process_lock, on_stream(self._stream):
                 if not self._warm:
@@ -72,10 +97,12 @@ class Graphs:
         return tuple(output.clone() for output in self._outputs)
 
     def learn(self, learn: Learn, targets: Tensor) -> None:
-        if self.recorded:
+        if self._stream is None:
+            learn(targets)
+        elif self.recorded:
             self._targets.copy_(targets)
             self.recorded[1].replay()
-            return
-        with process_lock, on_stream(self._stream):
-            learn(targets)
-        self._warm = True
+        else:
+            with process_lock, on_stream(self._stream):
+                learn(targets)
+            self._warm = True
