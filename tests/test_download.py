@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import os
 import threading
 import zipfile
 from contextlib import suppress
@@ -15,7 +16,7 @@ from helpers import TINY
 from gltmn.data import corpus, download
 from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
-from gltmn.experiment import Config
+from gltmn.experiment import Config, run
 
 
 def numbered(name, lines=30_000):
@@ -27,8 +28,13 @@ class Handler(BaseHTTPRequestHandler):
         self.server.asked.append(self.path)
         if self.path not in self.server.files:
             return self.send_error(404)
-        content = self.server.files[self.path]
+        if self.server.asked.count(self.path) <= self.server.busy:
+            return self.send_error(503)
+        content, compress = self.server.files[self.path], "gzip" in self.headers["Accept-Encoding"]
+        content = gzip.compress(content, 1) if compress else content
         self.send_response(200)
+        if compress or (self.server.labels_gzip and self.path.endswith(".gz")):
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
         with suppress(ConnectionError):
@@ -43,7 +49,7 @@ def server(monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     with zipfile.ZipFile(wiki := io.BytesIO(), "w") as archive:
         archive.writestr("wikitext-103-raw/wiki.train.raw", numbered("wiki"))
-    server.asked, server.cut = [], {}
+    server.asked, server.cut, server.busy, server.labels_gzip = [], {}, 0, False
     server.files = {f"/{name}.gz": gzip.compress(numbered(name), 1) for name in ("en", "fr", "europarl")}
     server.files |= {
         "/wiki.zip": wiki.getvalue(),
@@ -61,6 +67,7 @@ def server(monkeypatch):
     for name, path in paths.items():
         monkeypatch.setattr(download, name, f"http://127.0.0.1:{server.server_port}/{path}")
     monkeypatch.setattr(download, "WIKI_SHA256", hashlib.sha256(wiki.getvalue()).hexdigest())
+    monkeypatch.setattr(download, "_RETRY", download._RETRY.new(backoff_factor=0))
     monkeypatch.setattr(corpus, "_SAMPLE", 3000)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -129,3 +136,49 @@ def test_offline_the_message_says_what_to_fetch_and_that_works(server):
     for name in ("en.gz", "fr.gz"):
         Path("data/downloads", name).write_bytes(server.files[f"/{name}"])
     assert stream("news").corpus.digest() == expected
+
+
+LOGIN = b"\xef\xbb\xbf\n<!DOCTYPE html><html><body>Please log in.</body></html>"
+
+
+@pytest.mark.parametrize("path", ["/europarl.gz", "/list.txt", "/1.txt"])
+@pytest.mark.parametrize(("reply", "cause"), [(b"", "is empty"), (LOGIN, "is a web page")])
+def test_a_reply_that_is_not_the_file_is_not_kept(path, reply, cause, server):
+    real, server.files[path] = server.files[path], reply
+    with pytest.raises(InputError, match=f"{path} .the reply {cause}"):
+        stream("domains")
+    server.files[path] = real
+    assert stream("domains").corpus.digest() == stream("domains", data_dir="fresh").corpus.digest()
+
+
+@pytest.mark.parametrize(("name", "content"), [("1.txt", LOGIN), ("en.first-999999999.txt", b"")])
+def test_such_a_reply_that_was_kept_earlier_is_named(name, content):
+    Path("data/downloads").mkdir(parents=True)
+    Path("data/downloads", name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name} is .* Delete it"):
+        stream("domains")
+
+
+def test_a_busy_server_is_tried_again_but_not_for_ever(server):
+    server.busy = 4
+    with pytest.raises(InputError, match="Could not download"):
+        stream("news")
+    assert server.asked == ["/en.gz"] * 4
+    server.busy = 2
+    assert stream("news").classes == ["en", "fr"]
+
+
+def test_a_gzip_file_that_the_server_calls_an_encoding_is_the_same_file(server):
+    expected, server.labels_gzip = stream("news", data_dir="plain").corpus.digest(), True
+    assert stream("news").corpus.digest() == expected
+
+
+def test_downloads_and_runs_can_be_shared_with_a_group():
+    before = os.umask(0o002)
+    try:
+        run(Config(**TINY | {"corpus": "domains", "fragments": 4, "models": "lstm", "out": "run"}), report=False)
+    finally:
+        os.umask(before)
+    files = [*Path("data/downloads").iterdir(), *Path("run/lstm").iterdir()]
+    assert {"1.txt", "checkpoint.safetensors"} < {path.name for path in files}
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o664}

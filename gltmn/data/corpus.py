@@ -82,7 +82,7 @@ def corpus_folder(settings: StreamSettings) -> Path | None:
 
 
 def _download(settings: StreamSettings, languages: list[str]) -> dict[str, Iterator[str]]:
-    from gltmn.data.download import Downloads, download_lines  # here, so that training does not need pooch
+    from gltmn.data.download import Downloads, download_lines  # here, so that training does not need requests
 
     share = settings.lam * settings.fragments // (len(languages) if settings.corpus == "news" else 4)
     tokens = max(_SAMPLE, sum(length for _, length in settings.scheduled) or share)

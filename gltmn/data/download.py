@@ -6,24 +6,28 @@
 __all__ = ['NEWS', 'EUROPARL', 'WIKI', 'WIKI_SHA256', 'BOOK_LIST', 'BOOK', 'Downloads', 'download_lines']
 
 # %% ../../nbs/data/03_download.ipynb #43e61bf6
+import codecs
 import gzip
+import hashlib
 import io
-import os
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Never
+from uuid import uuid4
 
-import pooch
 import requests
 import urllib3
+from requests.adapters import HTTPAdapter
 from tqdm import tqdm
+from urllib3 import Retry
 
 from .text import file_lines
 from ..errors import InputError, unknown
-from ..progress import terminal
+from ..progress import first_line, terminal
 
 # %% ../../nbs/data/03_download.ipynb #0fde13f7
 NEWS = "https://data.statmt.org/news-crawl/{language}/news.2009.{language}.shuffled.deduped.gz"
@@ -38,6 +42,9 @@ BOOK = "https://storage.googleapis.com/deepmind-gutenberg/validation/{name}"
 
 _NEWS_LANGUAGES = ("en", "fr", "es", "de", "cs")
 _TIMEOUT = 30
+_RETRY = Retry(
+    3, connect=0, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=1, respect_retry_after_header=False
+)
 _FAILURES = (
     requests.RequestException,
     urllib3.exceptions.HTTPError,
@@ -48,6 +55,29 @@ _FAILURES = (
 )
 
 # %% ../../nbs/data/03_download.ipynb #e9bf14b0
+def _check_start(start: bytes) -> None:
+    if not (text := start.removeprefix(codecs.BOM_UTF8).lstrip()):
+        raise ValueError("is empty")
+    if re.match(rb"<(!doctype|!--|\?xml|html|head|body|meta|script|title)", text, re.IGNORECASE):
+        raise ValueError("is a web page, perhaps to log in")
+
+
+def _check_file(path: Path, sha256: str | None) -> None:
+    with path.open("rb") as file:
+        _check_start(file.peek())
+        if sha256 and hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+            raise ValueError("does not match its published checksum (SHA256)")
+
+
+def _checked(path: Path, sha256: str | None = None) -> Path:
+    """A file that was there already."""
+    try:
+        _check_file(path, sha256)
+    except ValueError as fault:
+        raise InputError(f"{path} {fault}. Delete it to download it again.") from None
+    return path
+
+# %% ../../nbs/data/03_download.ipynb #bc78b323
 @dataclass(frozen=True)
 class Downloads:
     """Fetches into `folder`. A class will be read for at most `size` bytes."""
@@ -56,44 +86,57 @@ class Downloads:
     size: int
 
     def _failed(self, url: str, error: Exception) -> InputError:
+        cause = f"the reply {error}" if type(error) is ValueError else first_line(error)
         return InputError(
-            f"Could not download {url} ({type(error).__name__}: {str(error)[:120]}). Try again, or fetch that file "
+            f"Could not download {url} ({cause}). Try again, or fetch that file "
             f"yourself and save it as {self._path(url)}. If you meant a folder of your own, write it like ./news."
         )
 
     def _path(self, url: str) -> Path:
         return self.folder / url.rpartition("/")[2]
 
-    def _bar(self, url: str, total: int | None = None) -> "tqdm[Never]":
-        return tqdm(desc=self._path(url).name, total=total, unit="B", unit_scale=True, file=terminal(), disable=None)
-
-    def whole(self, url: str, sha256: str | None = None) -> Path:
-        """The file at `url`."""
-        path = self._path(url)
-        if path.exists():
-            if sha256 and pooch.file_hash(path) != sha256:
-                raise InputError(f"{path} does not match its published checksum. Delete it to download it again.")
-            return path
-        pooch.get_logger().setLevel("WARNING")
+    @contextmanager
+    def _open(self, url: str) -> Iterator[io.BufferedReader]:
+        """The bytes of the file at `url`, as they are stored there."""
         try:
-            with self._bar(url, 1) as bar:
-                downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16, timeout=_TIMEOUT)
-                return Path(pooch.retrieve(url, sha256, path.name, self.folder, downloader=downloader))
+            with requests.Session() as session:
+                session.mount(url, HTTPAdapter(max_retries=_RETRY))
+                with session.get(url, headers={"Accept-Encoding": "identity"}, stream=True, timeout=_TIMEOUT) as reply:
+                    reply.raise_for_status()
+                    reply.raw.auto_close = False
+                    reply.raw.decode_content = not url.endswith(".gz")  # some servers call a gzip file an encoding
+                    body = io.BufferedReader(reply.raw)
+                    _check_start(body.peek())
+                    yield body
         except _FAILURES as error:
             raise self._failed(url, error) from None
 
-    def _start(self, url: str, source: io.BufferedIOBase, name: str) -> Path:
-        """Keep the first `size` bytes of `source`, to the end of a line."""
-        path = self.folder / f"{name}.first-{self.size}.txt"
+    def _save(self, pieces: Iterable[bytes], path: Path, size: int | None = None, sha256: str | None = None) -> Path:
+        """Write the `pieces` to `path`, stopping once there are `size` bytes."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
+        partial = path.with_name(f".{path.name}.{uuid4().hex}")
+        bar = tqdm(desc=path.name, total=size, unit="B", unit_scale=True, file=terminal(), disable=None)
         try:
-            with partial.open("wb") as file, self._bar(url, self.size) as bar:
-                while file.tell() < self.size and (line := source.readline()):
-                    bar.update(file.write(line))
+            with partial.open("wb") as file, bar:
+                for piece in pieces:
+                    bar.update(file.write(piece))
+                    if size and file.tell() >= size:
+                        break
+            _check_file(partial, sha256)
             return partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+    def whole(self, url: str, sha256: str | None = None) -> Path:
+        """The file at `url`."""
+        if (path := self._path(url)).exists():
+            return _checked(path, sha256)
+        with self._open(url) as body:
+            return self._save(iter(body.read1, b""), path, sha256=sha256)
+
+    def _start(self, lines: Iterable[bytes], name: str) -> Path:
+        """Keep the first `size` bytes of the `lines`, to the end of one."""
+        return self._save(lines, self.folder / f"{name}.first-{self.size}.txt", self.size)
 
     def _kept(self, name: str) -> Path | None:
         kept = sorted(self.folder.glob(f"{name}.first-*.txt"))
@@ -102,20 +145,16 @@ class Downloads:
     def gzipped(self, url: str) -> Iterator[Path]:
         path = self._path(url)
         if found := path if path.exists() else self._kept(path.stem):
-            yield found
+            yield _checked(found)
             return
-        try:
-            with requests.get(url, stream=True, timeout=_TIMEOUT) as response:
-                response.raise_for_status()
-                path = self._start(url, gzip.GzipFile(fileobj=response.raw), path.stem)
-        except _FAILURES as error:
-            raise self._failed(url, error) from None
+        with self._open(url) as body:
+            path = self._start(gzip.GzipFile(fileobj=body), path.stem)
         yield path
 
     def wiki(self) -> Iterator[Path]:
         if not (path := self._kept("wiki")):
             with zipfile.ZipFile(self.whole(WIKI, WIKI_SHA256)) as archive:
-                path = self._start(WIKI, zipfile.Path(archive, "wikitext-103-raw/wiki.train.raw").open("rb"), "wiki")  # type: ignore[arg-type]
+                path = self._start(archive.open("wikitext-103-raw/wiki.train.raw"), "wiki")
         yield path
 
     def books(self) -> Iterator[Path]:

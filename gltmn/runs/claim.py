@@ -161,6 +161,10 @@ def hold(folder: Path, wait: bool = False) -> Iterator[None]:
         lock.acquire()
     except Timeout:
         raise InputError(f"Another process is running in {folder}. Wait for it, or choose another out.") from None
+    except NotImplementedError:  # newer versions of filelock use a marker file instead
+        raise InputError(
+            f"The file system of {folder} has no file locks (flock). Choose another out, or upgrade filelock."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
     try:

@@ -34,7 +34,12 @@ def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which becomes `path` only once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
+        partial.unlink(missing_ok=True)
+        partial.touch()
+        mode = partial.stat().st_mode
         yield partial
+        if partial.stat().st_mode != mode:  # safetensors leaves a file that only its owner can read
+            partial.chmod(mode)
         with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(path)
