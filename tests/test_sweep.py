@@ -6,7 +6,9 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from queue import Queue
 
 import dask
 import pandas as pd
@@ -20,6 +22,7 @@ from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.extend import memory_policy
 from gltmn.sweep import Sweep, sweep
+from gltmn.trials.workers import local_pool
 
 
 @pytest.fixture(scope="module")
@@ -207,3 +210,56 @@ def test_variants_are_paired_and_no_model_is_trained_for_what_it_does_not_read(c
         sweep(config, **options)
     again = sweep(replace(config, retrain="changed"), **options, report=False).table
     assert list(again["perplexity"] != result.table["perplexity"]) == list(again["model"] == "unigram")
+
+
+GATED = """
+import pathlib, time
+
+@model("gated", reads=())
+class Gated(Unigram):
+    def __init__(self, spec):
+        super().__init__(spec, 1.0)
+
+    def learn(self, targets):
+        if self.counts.sum() > 1500:
+            pathlib.Path("halfway").touch()
+            while not pathlib.Path("go").exists():
+                time.sleep(0.01)
+        super().learn(targets)
+"""
+
+
+def test_a_sweep_says_when_it_has_no_workers_and_outlives_one_that_retires(corpus, monkeypatch):
+    Path("mine.py").write_text(PLUGIN + GATED)
+    config, said = Config(**TINY, corpus=corpus, models="gated", plugins="mine.py"), Queue()
+    monkeypatch.setattr("gltmn.trials.workers.say", said.put)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}
+    with (
+        ThreadPoolExecutor() as threads,
+        LocalCluster(n_workers=0, threads_per_worker=1, memory_limit=0, **loopback) as own,
+    ):
+        future = threads.submit(sweep, config, seeds=0, scheduler=own.scheduler_address, report=False)
+        try:
+            assert "no workers" in said.get(timeout=120)
+            own.scale(1)
+            while not (future.done() or Path("halfway").exists()):
+                time.sleep(0.01)
+            (worker,) = own.workers.values()
+            monkeypatch.setattr(worker, "close", partial(worker.close, timeout=0.1))  # it would wait 30 s for the trial
+            own.loop.add_callback(worker.close_gracefully)  # what it does when its --lifetime is over
+            assert "no workers" in said.get(timeout=120) and not future.done()
+            own.scale(2)
+        finally:
+            Path("go").touch()
+        result = future.result()
+    assert result.failures.empty
+    assert losses(result.path / result.table["run"][0] / "gated") == losses(run(config, report=False)["gated"].path)
+
+
+def test_a_local_cluster_leaves_the_environment_as_it_was(monkeypatch):
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    before = dict(os.environ)
+    with local_pool("cpu", 1, 1, 1e6) as pool:
+        assert pool.client.submit(os.getenv, "MKL_NUM_THREADS").result() == "1"
+    assert dict(os.environ) == before

@@ -8,15 +8,18 @@ __all__ = ['Pool', 'existing_pool', 'local_pool']
 # %% ../../nbs/trials/01_workers.ipynb #11bf557b
 import logging
 import math
+import os
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from unittest.mock import patch
 
 import cloudpickle
 import dask.config
 import torch
-from distributed import Client, KilledWorker, LocalCluster, as_completed, get_worker
+from distributed import Client, Future, KilledWorker, LocalCluster, as_completed, get_worker
 
 from ..catalogue import load_plugins
 from ..config import AUTO, Config
@@ -26,6 +29,7 @@ from ..data.stream import make_stream
 from ..errors import GltmnError, InputError
 from ..experiment import Plan
 from ..modules.gpu.graphs import on_stream
+from ..progress import say
 from ..registry import registered
 from .grid import stream_key
 
@@ -49,7 +53,8 @@ def _train(config: Config, stream: BaseStream, threads: int | None, gpus: int, e
     return None
 
 # %% ../../nbs/trials/01_workers.ipynb #4c697fde
-_RUNS_A_GPU = 4
+_RUNS_A_GPU, _POLL_SECONDS = 4, 0.2
+_GONE = "The cluster has gone. The same command resumes from the last checkpoints."
 # By default Dask watches itself many times a second, on the cores that the trials need.
 _UNWATCHED = {
     "distributed.worker.profile.enabled": False,
@@ -68,6 +73,24 @@ class Pool:
     threads: int | None = None
     gpus: int = 0
 
+    def _as_completed(self, futures: set[Future]) -> Iterator[Future]:
+        """Each of the `futures` as it ends. Whenever no worker is left to run them, say so."""
+        ended, waiting = as_completed(futures, loop=self.client.loop), False
+        while not ended.is_empty():
+            if ended.has_ready():
+                yield next(ended)
+                continue
+            was_waiting, waiting = waiting, not self._has_workers()
+            if waiting and not was_waiting:
+                say("The scheduler has no workers. Waiting for one to join; stopping now loses nothing.")
+            time.sleep(_POLL_SECONDS)
+
+    def _has_workers(self) -> bool:
+        try:
+            return bool(self.client.nthreads())
+        except (OSError, RuntimeError):
+            raise GltmnError(_GONE) from None
+
     def train(self, configs: Sequence[Config]) -> Iterator[tuple[int, str | None]]:
         """Train `configs`, earlier ones first. Yield the number of each as it ends, with its error if it failed."""
         streams, numbers, extensions = {}, {}, cloudpickle.dumps(registered)
@@ -78,9 +101,9 @@ class Pool:
                 _train, config, streams[key], self.threads, self.gpus, extensions, pure=False, priority=-number
             )
             numbers[future] = number
-        for future in as_completed(numbers, loop=self.client.loop):
+        for future in self._as_completed(set(numbers)):
             if future.cancelled():
-                raise GltmnError("The cluster has gone. The same command resumes from the last checkpoints.")
+                raise GltmnError(_GONE)
             error = future.exception()
             if isinstance(error, KilledWorker):
                 yield numbers[future], "Every worker that tried it died. Did it run out of memory?"
@@ -111,6 +134,7 @@ def local_pool(device: str, workers: int | None, trials: int, memory: float) -> 
     # A trial checks its own memory, and reports its own errors.
     quiet = {"memory_limit": 0, "silence_logs": logging.CRITICAL}
     with (
+        patch.dict(os.environ),  # Dask sets its workers' variables, such as OMP_NUM_THREADS, in this process
         dask.config.set(_UNWATCHED | _UNTRIMMED),
         LocalCluster(
             n_workers=processes, threads_per_worker=math.ceil(workers / processes), **loopback, **quiet
