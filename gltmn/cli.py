@@ -11,7 +11,9 @@ import io
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -119,22 +121,28 @@ def _export(arguments: argparse.Namespace) -> None:
 def _score(arguments: argparse.Namespace) -> None:
     from gltmn.metrics import compute_metrics, format_metrics, read_log
 
-    metrics = compute_metrics(read_log(arguments.log))
+    metrics = compute_metrics(read_log(arguments.log), arguments.first_fragment)
     print(json.dumps(metrics, indent=1) if arguments.json else format_metrics(metrics))
 
 
 def _benchmark(arguments: argparse.Namespace) -> None:
     config = _config(arguments)
     from gltmn.bench.benchmark import benchmark
-    from gltmn.bench.scale import over_modules, over_tokens
+    from gltmn.bench.check import check_device
+    from gltmn.bench.scale import over_modules, over_runs, over_tokens
 
-    if arguments.scale:
-        table = (
-            over_tokens(config)
-            if arguments.scale == "tokens"
-            else over_modules(config, arguments.sizes, arguments.batches)
-        )
-        print(table.round(3).to_string())
+    scales = {
+        "tokens": partial(over_tokens, config),
+        "modules": partial(over_modules, config, arguments.sizes, arguments.batches),
+        "runs": partial(over_runs, config, arguments.batches),
+    }
+    if arguments.check:
+        table = check_device(config, arguments.batches)
+        print(table.round(4).to_string())
+        if failed := (table["outcome"] != "agrees").sum():
+            raise GltmnError(f"{failed} of {len(table)} checks failed.")
+    elif arguments.scale:
+        print(scales[arguments.scale]().round(3).to_string())
     else:
         print(benchmark(config, arguments.batches, reference=not arguments.no_reference))
 
@@ -149,7 +157,8 @@ def _add_cluster(parser: argparse.ArgumentParser, seeds: str) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gltmn", description="Task-agnostic continual learning on text.")
-    parser.add_argument("--version", action="version", version=f"gltmn {metadata.version('gltmn')}")
+    with suppress(metadata.PackageNotFoundError):  # a clone runs without being installed
+        parser.add_argument("--version", action="version", version=f"gltmn {metadata.version('gltmn')}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     run = commands.add_parser("run", help="train models on one stream and write a report", allow_abbrev=False)
@@ -188,12 +197,22 @@ def _parser() -> argparse.ArgumentParser:
     score = commands.add_parser("score", help="compute the metrics of a CALM-format log")
     score.add_argument("log", help="a losses.jsonl")
     score.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    score.add_argument(
+        "--first-fragment", type=int, metavar="N", help="score from this one on; CALM uses 50 (default: the middle)"
+    )
     score.set_defaults(act=_score)
 
     benchmark = commands.add_parser("benchmark", help="time a batch of the first model", allow_abbrev=False)
     benchmark.add_argument("--batches", type=int, default=30, help="batches to time (default: 30)")
     benchmark.add_argument("--no-reference", action="store_true", help="skip the plain reference")
-    benchmark.add_argument("--scale", choices=("tokens", "modules"), help="time the whole stream, or several sizes")
+    benchmark.add_argument(
+        "--scale",
+        choices=("tokens", "modules", "runs"),
+        help="time the whole stream, several sizes, or two runs at once",
+    )
+    benchmark.add_argument(
+        "--check", action="store_true", help="check every model on the device against the CPU, and time it"
+    )
     benchmark.add_argument(
         "--sizes", type=int, nargs="+", default=[12, 25, 50, 100], help="the sizes for --scale modules"
     )
@@ -232,3 +251,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         return 130
     return 0
+
+# %% ../nbs/22_cli.ipynb #5cd0a376
+if __name__ == "__main__":
+    sys.exit(main())

@@ -42,10 +42,14 @@ class _Fragment:
     previous: float | None  # the mean loss of the class's previous fragment; None where CALM skips this one
 
 
-def second_half(log: pd.DataFrame) -> pd.DataFrame:
-    """The batches that are scored."""
+def second_half(log: pd.DataFrame, first_fragment: int | None = None) -> pd.DataFrame:
+    """The batches that are scored: those of the second half, or else from `first_fragment` on."""
     fragments = log["sequence"].unique()
-    return log[log["sequence"] >= fragments[len(fragments) // 2]]
+    if first_fragment is None:
+        first_fragment = fragments[len(fragments) // 2]
+    elif not 0 <= first_fragment <= fragments[-1]:
+        raise InputError(f"The first fragment must be from 0 to {fragments[-1]}, the log's last, not {first_fragment}.")
+    return log[log["sequence"] >= first_fragment]
 
 
 def _summarise(fragments: list[_Fragment]) -> dict[str, Any]:
@@ -67,10 +71,10 @@ def _summarise(fragments: list[_Fragment]) -> dict[str, Any]:
     return result
 
 
-def compute_metrics(log: pd.DataFrame) -> dict[str, Any]:
+def compute_metrics(log: pd.DataFrame, first_fragment: int | None = None) -> dict[str, Any]:
     """The four metrics, overall and `by_class`, of a log with the columns loss, domain_name and sequence."""
     fragments, previous, last = [], dict[str, float](), log["sequence"].iloc[-1]
-    for sequence, batches in second_half(log).groupby("sequence"):
+    for sequence, batches in second_half(log, first_fragment).groupby("sequence"):
         name, losses = batches["domain_name"].iloc[0], batches["loss"].to_numpy(float)
         fragments.append(_Fragment(name, losses, None if sequence == last else previous.get(name)))
         previous[name] = losses.mean()

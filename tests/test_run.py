@@ -1,6 +1,7 @@
 """A run from end to end, and everything that must stop one."""
 
 import json
+import math
 import subprocess
 import sys
 from dataclasses import fields
@@ -138,7 +139,7 @@ def test_training_needs_no_notebook_or_plotting_library(corpus):
         "sklearn",
         "scipy",
         "wordfreq",
-        "pooch",
+        "requests",
     ]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent})); from gltmn.cli import main; sys.exit(main())"
     arguments = flags(**TINY, corpus=corpus, level="word", models="gltmn+cache,poe", out="run")
@@ -161,3 +162,24 @@ def test_score_names_what_is_wrong_with_a_log(content, message, capsys):
     Path("log.jsonl").write_text(content)
     assert main(["score", "log.jsonl"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_score_can_start_where_calm_does(capsys):
+    rows = [
+        {"loss": 2 if n < 100 else 1, "domain": n % 2, "domain_name": "ab"[n % 2], "sequence": n} for n in range(200)
+    ]
+    Path("log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for options, loss in (([], 1), (["--first-fragment", "50"], 4 / 3), (["--first-fragment", "0"], 1.5)):
+        assert main(["score", "log.jsonl", "--json", *options]) == 0
+        assert json.loads(capsys.readouterr().out)["perplexity"] == pytest.approx(math.exp(loss))
+    assert main(["score", "log.jsonl", "--first-fragment", "200"]) == 2
+    assert "from 0 to 199" in capsys.readouterr().err
+
+
+def test_a_file_system_without_locks_gets_a_message(corpus, monkeypatch):
+    def as_old_filelock_does(*_, **__):
+        raise NotImplementedError("FileSystem does not appear to support flock; use SoftFileLock instead")
+
+    monkeypatch.setattr("gltmn.runs.claim.FileLock.acquire", as_old_filelock_does)
+    with pytest.raises(InputError, match="has no file locks"):
+        run(Config(**TINY, corpus=corpus, models="lstm"), report=False)
