@@ -2028,7 +2028,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'gltmn.report.content._on_bits': ('report/content.html#_on_bits', 'gltmn/report/content.py'),
                                       'gltmn.report.content._on_switches': ('report/content.html#_on_switches', 'gltmn/report/content.py'),
                                       'gltmn.report.content._rivals': ('report/content.html#_rivals', 'gltmn/report/content.py'),
-                                      'gltmn.report.content._scores': ('report/content.html#_scores', 'gltmn/report/content.py'),
                                       'gltmn.report.content._scores_in_words': ( 'report/content.html#_scores_in_words',
                                                                                  'gltmn/report/content.py'),
                                       'gltmn.report.content.best_of': ('report/content.html#best_of', 'gltmn/report/content.py'),

@@ -8,10 +8,11 @@ import pytest
 from helpers import TINY, made_up_text
 from matplotlib.text import Text
 
+from gltmn.analysis.compute import plot_points
 from gltmn.analysis.contexts import delays, plot_contexts
 from gltmn.analysis.memory import plot_timeline
 from gltmn.analysis.recovery import plot_stream
-from gltmn.analysis.style import NEUTRAL, column_width
+from gltmn.analysis.style import NEUTRAL, NothingToShow, column_width
 from gltmn.analysis.weights import module_colours, plot_clusters, plot_service, plot_weights, served_class, served_signs
 from gltmn.experiment import Config, run
 
@@ -69,3 +70,8 @@ def test_a_recall_module_serves_the_class_of_its_own_context():
     contexts["merged"] = [*[None] * 14, [2, 1]]
     weights = [[module == place if module <= n else None for module in range(3)] for n, (*_, place) in enumerate(steps)]
     assert served_class(logged([step[0] for step in steps], weights, contexts=contexts)).tolist() == ["c", "b", None]
+
+
+def test_models_with_no_flops_have_no_compute_plot():
+    with pytest.raises(NothingToShow, match="no FLOPs"):
+        plot_points(pd.DataFrame({"flops_per_token": 0, "perplexity": [5, 6]}, ["ngram", "gltmn-hybrid"]))

@@ -22,7 +22,9 @@ def plot_points(table: pd.DataFrame) -> Figure:
     if (table := table.reindex(columns=["flops_per_token", "perplexity"]).astype(float).dropna()).empty:
         raise NothingToShow("The FLOPs of these models were not counted.")
     flops, lines = table["flops_per_token"], model_lines(table.index)
-    least = 10 ** math.floor(math.log10(flops[flops > 0].min())) if flops.any() else 1
+    if not flops.any():
+        raise NothingToShow("These models only count, so they have no FLOPs to compare.")
+    least = 10 ** math.floor(math.log10(flops[flops > 0].min()))
     with new_figure(9, 3.2) as figure:
         ax = figure.subplots()
         for number, (label, x, y) in enumerate(table.itertuples()):

@@ -164,10 +164,6 @@ def paper_column(model: ModelRun) -> PaperColumn | None:
     return PaperColumn.nearest(config["level"], config["lam"])
 
 
-def _scores(model: ModelRun, name: str | None) -> dict[str, Any]:
-    return model.metrics if name is None else model.class_metrics(name)
-
-
 def spelt(metric: str, value: float | None) -> str:
     """A figure as a table shows it."""
     if value is not None and metric in FOOTPRINT:
@@ -185,7 +181,7 @@ def best_of(metric: str, rivals: Sequence[float]) -> float | None:
 
 def cells(models: dict[str, ModelRun], metric: str, name: str | None = None, rank: bool = True) -> list[Cell]:
     """A column of a table: `metric` overall, or for the class `name`. Unless it may `rank`, none is the best."""
-    values = {label: _scores(model, name).get(metric) for label, model in models.items()}
+    values = {label: model.class_metrics(name).get(metric) for label, model in models.items()}
     best, column = best_of(metric, [one for label in _rivals(models) if (one := values[label]) is not None]), []
     for model, value in zip(models.values(), values.values(), strict=True):
         published = paper_column(model) if model.model["built_in"] else None
@@ -228,7 +224,7 @@ def class_table(run: Run, metric: str) -> dict[str, Any]:
     return {
         "rows": list(run.models),
         "columns": [(name, cells(run.models, metric, name)) for name in run.classes],
-        "reasons": {_scores(m, name)["reasons"].get(metric) for m in run.models.values() for name in run.classes}
+        "reasons": {m.class_metrics(name)["reasons"].get(metric) for m in run.models.values() for name in run.classes}
         - {None},
     }
 

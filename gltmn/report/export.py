@@ -55,7 +55,7 @@ class Experiment:
     def values(self, metric: str, name: str | None = None) -> pd.Series:
         """`metric` overall, or for the class `name`, indexed by model and seed."""
         found = {
-            (label, seed): (model.metrics if name is None else model.class_metrics(name)).get(metric)
+            (label, seed): model.class_metrics(name).get(metric)
             for label, by_seed in self.results.items()
             for seed, model in by_seed.items()
         }
@@ -121,8 +121,8 @@ def _figures(experiment: Experiment) -> Iterator[tuple[str, Callable[..., Figure
         yield from (("recovery", plot_recovery, models), ("stream", plot_stream, models))
         yield from (("forgetting", plot_forgetting, models), ("cache", plot_cache, Run(first.path.parent)))
     inside = {"weights": plot_weights, "clusters": plot_clusters, "service": plot_service, "contexts": plot_contexts}
+    words = 0 if any(model.config.get("quote") == "none" for model in models.values()) else 3  # as in the report
     for label, model in models.items():
-        words = 0 if model.config.get("quote") == "none" else 3
         yield f"{label}-visits", partial(plot_visits, words=words), model
         if shown_by_batch(model):
             yield f"{label}-timeline", plot_timeline, model

@@ -171,7 +171,10 @@ class ModelRun:
     def metrics(self) -> dict[str, Any]:
         return dict(read_json(self.path / "metrics.json"))
 
-    def class_metrics(self, name: str) -> dict[str, Any]:
+    def class_metrics(self, name: str | None) -> dict[str, Any]:
+        """The metrics of the class `name`, or with None of the whole stream."""
+        if name is None:
+            return self.metrics
         reasons = dict.fromkeys((*METRICS, *PROBE_METRICS), "this class never makes up most of a batch")
         return dict(self.metrics["by_class"].get(name, {"reasons": reasons}))
 
