@@ -49,6 +49,7 @@ def test_the_installed_command_makes_a_report(source, corpus):
         Path(f"site/gltmn-{settings['DEFAULT']['version']}.dist-info").exists() and Path("site/bin/nbdev_test").exists()
     )
     environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
+    environment["NUMBA_DISABLE_JIT"] = str(int(source == "git"))  # the models' PyTorch code must work too
     assert call(sys.executable, "-c", "import gltmn; print(gltmn.__file__)", env=environment).startswith(
         environment["PYTHONPATH"]
     )

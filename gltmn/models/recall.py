@@ -27,8 +27,6 @@ from .tracker_stream import StreamTracker
 from .weights import UnitWeight
 from ..modules.interface import Joined, Modules, ModuleSpec
 from ..modules.mixer import Mixer
-from ..modules.recurrent import LSTM
-from ..modules.wrapper import Network
 from ..registry import SPEC_PARAMETERS, model
 from ..state import State, nest, part
 
@@ -325,8 +323,6 @@ def make_recall(
     def networks(modules: int, seed: int) -> list[Modules]:
         if counts and size.byte_stream and set(kinds.kinds) == {"ngram"}:  # it has its n-gram models already
             return []
-        if size.byte_stream and set(kinds.kinds) == {"lstm"}:  # on one long row, PyTorch's LSTM is faster than the bank
-            return [Network(LSTM, spec, 1, seed + n, spec.device) for n in range(modules)]
         return [kinds.build(spec, modules, seed)] if modules else []
 
     bank_seed, seed = seeds(spec)

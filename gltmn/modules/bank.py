@@ -39,14 +39,9 @@ class Slots:
             self.slots[name] = state[name].to(tensor.device, copy=True)
 
 # %% ../../nbs/modules/03_bank.ipynb #3ae18cd3
-_CACHE_BYTES = 1_300_000
-
-
 def group_size(spec: ModuleSpec, modules: int, device: torch.device) -> int:
-    """How many modules share a batched product."""
-    if device.type != "cpu":
-        return modules
-    return min(modules, torch.get_num_threads() * max(1, _CACHE_BYTES // (16 * spec.hidden**2)))
+    """How many modules run together."""
+    return min(modules, torch.get_num_threads()) if device.type == "cpu" else modules
 
 # %% ../../nbs/modules/03_bank.ipynb #3c334c89
 def mask_bits(shape: Sequence[int], position: list[int]) -> NDArray[np.int16]:

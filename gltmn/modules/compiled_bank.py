@@ -16,6 +16,7 @@ from .bank import Bank, mask_bits
 from .counts import Floats, in_place, inlined
 from .interface import ModuleSpec
 from gltmn.modules.lanes import (
+    CAN_COMPILE,
     LANES,
     Indices,
     Matrix,
@@ -246,7 +247,10 @@ class CompiledBank(_CompiledForward):
 
     def learn(self, error: Tensor, weights: Tensor) -> None:
         flops, arrays = 2 * self.trainable * self._flops, self._arrays()
-        errors, columns = error.detach().expand(self.logits.shape[1:]).numpy(), weights.detach().numpy()[:, :, None]
+        errors, columns = (
+            error.detach().expand(self.logits.shape[1:]).numpy(),
+            weights.detach().float().numpy()[:, :, None],
+        )
         threads = min(threads_for(flops), self.trainable)
         if len(self._gradients.get("decoder", ())) < threads:
             self._gradients = {name: torch.empty(threads, *shape) for name, shape in self.spec.shapes().items()}
@@ -263,4 +267,4 @@ class CompiledBank(_CompiledForward):
 # %% ../../nbs/modules/14_compiled_bank.ipynb #ef495b5e
 def suits_compiled_bank(spec: ModuleSpec, modules: int) -> bool:
     """Whether a bank of these `modules` should be a `CompiledBank`."""
-    return spec.device.type == "cpu" and (modules > 1 or spec.parameters < 6_000_000)
+    return CAN_COMPILE and spec.device.type == "cpu" and (modules > 1 or spec.parameters < 6_000_000)

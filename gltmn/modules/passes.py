@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .counts import in_place, inlined
-from .lanes import LANES, Matrix, Row, Stack, exp, kernel, largest, load, spread, store, total
+from .lanes import CAN_COMPILE, LANES, Matrix, Row, Stack, exp, kernel, largest, load, spread, store, total
 from ..threads import count_flops, share_out, threads_for
 
 # %% ../../nbs/modules/15_passes.ipynb #69dcf876
@@ -107,7 +107,7 @@ def _second_moments(out: Stack, logits: Stack, p: Matrix, start: int, stop: int)
 
 # %% ../../nbs/modules/15_passes.ipynb #71de6fd8
 def _is_compiled(logits: Tensor) -> bool:
-    return logits.is_cpu and logits.dtype == torch.float and not logits.requires_grad
+    return CAN_COMPILE and logits.is_cpu and logits.dtype == torch.float and not logits.requires_grad
 
 
 def _run(
