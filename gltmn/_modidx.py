@@ -1448,6 +1448,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'gltmn.modules.lanes._as_lanes': ('modules/lanes.html#_as_lanes', 'gltmn/modules/lanes.py'),
                                      'gltmn.modules.lanes._call': ('modules/lanes.html#_call', 'gltmn/modules/lanes.py'),
                                      'gltmn.modules.lanes._define': ('modules/lanes.html#_define', 'gltmn/modules/lanes.py'),
+                                     'gltmn.modules.lanes._exact': ('modules/lanes.html#_exact', 'gltmn/modules/lanes.py'),
+                                     'gltmn.modules.lanes._intrinsic': ('modules/lanes.html#_intrinsic', 'gltmn/modules/lanes.py'),
                                      'gltmn.modules.lanes._place': ('modules/lanes.html#_place', 'gltmn/modules/lanes.py'),
                                      'gltmn.modules.lanes._power_of_two': ('modules/lanes.html#_power_of_two', 'gltmn/modules/lanes.py'),
                                      'gltmn.modules.lanes._repeat': ('modules/lanes.html#_repeat', 'gltmn/modules/lanes.py'),

@@ -212,7 +212,7 @@ class _CompiledForward(Bank):
         return self.logits
 
     def hidden(self) -> Tensor:
-        return self._buffers["h"][:, -1, self._layout[2] :].unflatten(1, self._layout[1:]).clone()
+        return self._buffers["h"][:, -1, self._layout[2] :].reshape(*self._layout, -1).clone()
 
     def advance(self) -> None:
         for part, name in enumerate(("h", "c")):

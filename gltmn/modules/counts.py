@@ -24,12 +24,12 @@ Doubles = NDArray[np.float64]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def jit(function: _Function, *signatures: Any, **options: Any) -> _Function:
+def jit(function: _Function, signatures: list[Any] | None = None, **options: Any) -> _Function:
     """`numba.njit`, with the machine code kept on disk where that is possible."""
     try:
-        return cast(_Function, numba.njit(*signatures, cache=True, error_model="numpy", **options)(function))
+        return cast(_Function, numba.njit(signatures, cache=True, error_model="numpy", **options)(function))
     except RuntimeError:  # there is no source file, or no folder that can be written to
-        return cast(_Function, numba.njit(*signatures, error_model="numpy", **options)(function))
+        return cast(_Function, numba.njit(signatures, error_model="numpy", **options)(function))
 
 
 def compiled(function: _Function) -> _Function:

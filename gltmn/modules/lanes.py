@@ -9,7 +9,7 @@ __all__ = ['LANES', 'CAN_COMPILE', 'Lanes', 'Row', 'Matrix', 'Strided', 'Stack',
 # %% ../../nbs/modules/12_lanes.ipynb #76c13c7e
 import operator
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from inspect import get_annotations
 from typing import Annotated, Any, ParamSpec, TypeAlias, cast
 
@@ -24,8 +24,9 @@ from numpy.typing import NDArray
 from .counts import Floats, Integers, jit
 
 # %% ../../nbs/modules/12_lanes.ipynb #3801ae00
-LANES = 32 if "+avx512f" in (numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 8
-CAN_COMPILE = not numba.config.DISABLE_JIT
+_SETTINGS: Any = numba.config
+LANES = 32 if "+avx512f" in (_SETTINGS.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 8
+CAN_COMPILE = not _SETTINGS.DISABLE_JIT
 Lanes: TypeAlias = Any  # it exists only in compiled code
 _VECTOR, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
@@ -36,6 +37,11 @@ class _LanesType(types.Type):
 
 _LANES = _LanesType("lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make an operation of a `function` that takes the arguments' types, and writes LLVM code."""
+    return cast(Callable[..., Any], intrinsic(function))
 
 
 def _repeat(builder: Any, value: Any) -> Any:
@@ -53,7 +59,7 @@ def _call(builder: Any, name: str, result: Any, *values: Any, **options: Any) ->
 
 # %% ../../nbs/modules/12_lanes.ipynb #5298d861
 def _define(function: Any, build: Callable[[Any, Any, Any], Any]) -> None:
-    @type_callable(function)
+    @type_callable(function)  # type: ignore[no-untyped-call, untyped-decorator]
     def _type(_: Any) -> Any:
         return lambda left, right: _LANES if _LANES in (left, right) else None
 
@@ -76,13 +82,13 @@ _define(max, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b
 _define(min, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), b, a))
 
 
-@intrinsic
+@_intrinsic
 def spread(_: Any, number: Any) -> Any:
     """`number` in every lane."""
     return _LANES(number), lambda context, builder, _, values: _as_lanes(context, builder, values[0], number)
 
 
-@intrinsic
+@_intrinsic
 def total(_: Any, lanes: Any) -> Any:
     """The sum of the `lanes`."""
 
@@ -93,7 +99,7 @@ def total(_: Any, lanes: Any) -> Any:
     return types.float32(lanes), build
 
 
-@intrinsic
+@_intrinsic
 def largest(_: Any, lanes: Any) -> Any:
     """The largest of the `lanes`."""
 
@@ -116,13 +122,13 @@ def _place(context: Any, builder: Any, kind: Any, row: Any, start: Any) -> tuple
     return address, builder.icmp_signed(">=", left, left.type(LANES)), inside
 
 
-@intrinsic
+@_intrinsic
 def contiguous(_: Any, row: Any) -> Any:
     """A `row` that the caller has found to be contiguous, where its type does not say so."""
     return row.copy(layout="C")(row), lambda context, builder, _, values: values[0]
 
 
-@intrinsic
+@_intrinsic
 def load(_: Any, row: Any, start: Any, beyond: Any = 0) -> Any:
     """The lanes of `row` from `start` on. Those past its end hold `beyond`."""
 
@@ -140,7 +146,7 @@ def load(_: Any, row: Any, start: Any, beyond: Any = 0) -> Any:
     return _LANES(row, types.intp, beyond if isinstance(beyond, types.Type) else types.Omitted(0)), build
 
 
-@intrinsic
+@_intrinsic
 def load_row(_: Any, matrix: Any, row: Any) -> Any:
     """A `row` of a contiguous `matrix` that has `LANES` columns."""
 
@@ -151,7 +157,7 @@ def load_row(_: Any, matrix: Any, row: Any) -> Any:
     return _LANES(matrix, types.intp), build
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, row: Any, start: Any, lanes: Any) -> Any:
     """Put as many of the `lanes` as fit into `row`, from `start` on."""
 
@@ -167,11 +173,14 @@ def store(_: Any, row: Any, start: Any, lanes: Any) -> Any:
     return types.void(row, types.intp, lanes), build
 
 # %% ../../nbs/modules/12_lanes.ipynb #a503146d
-_exact = partial(jit, _nrt=False, forceinline=True)  # without fastmath, which would cancel the rounding
 _ROUND = 1.5 * 2**23  # adding this rounds a float32, and leaves the integer in its low bits
 
 
-@intrinsic
+def _exact(function: Callable[[Lanes], Lanes]) -> Callable[[Lanes], Lanes]:
+    return jit(function, _nrt=False, forceinline=True)  # without fastmath, which would cancel the rounding
+
+
+@_intrinsic
 def _power_of_two(_: Any, rounded: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
         exponent = builder.add(builder.bitcast(values[0], _INTEGERS), _INTEGERS([127] * LANES))
@@ -216,5 +225,7 @@ def _signature(function: Callable[..., Any]) -> tuple[Any, ...]:
 
 
 def kernel(function: Callable[_P, Any]) -> Callable[_P, Any]:
-    build = cache(lambda: jit(function, [_signature(function)], nogil=True, fastmath={"reassoc", "nsz", "contract"}))
+    build: Callable[[], Any] = cache(
+        lambda: jit(function, [_signature(function)], nogil=True, fastmath={"reassoc", "nsz", "contract"})
+    )
     return cast(Callable[_P, Any], wraps(function)(lambda *arguments: build()(*arguments)))

@@ -49,7 +49,7 @@ def _tiles(out: Matrix, a: Strided, panels: Stack, start: int, add: bool, zeros:
         for k in range(len(panel)):
             b = load_row(panel, k)
             for row in range(len(sums)):
-                sums = tuple_setitem(sums, row, sums[row] + a[row, k] * b)
+                sums = tuple_setitem(sums, row, sums[row] + a[row, k] * b)  # type: ignore[call-arg]
         for row in range(len(sums)):
             store(out[row], column, sums[row] + load(out[row], column) if add else sums[row])
 
@@ -72,7 +72,8 @@ def _multiply_packed(out: Matrix, a: Strided, panels: Stack, start: int, add: bo
 @in_place
 def add_product(out: Matrix, a: Matrix, panels: Stack) -> None:
     """Add `a` times the packed matrix to `out`."""
-    _multiply_packed(out, a[:, ::1], panels, np.intp(0), np.bool_(True))  # the types that it is compiled for below
+    # These are the types that `multiply` calls it with, so that it is compiled once.
+    _multiply_packed(out, a[:, ::1], panels, np.intp(0), np.bool_(True))  # type: ignore[arg-type]
 
 # %% ../../nbs/modules/13_multiply.ipynb #a679b6f4
 _DEPTH, _WIDTH = 200, 384

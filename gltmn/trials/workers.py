@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 from unittest.mock import patch
 
 import cloudpickle
@@ -73,7 +74,7 @@ class Pool:
     threads: int | None = None
     gpus: int = 0
 
-    def _as_completed(self, futures: set[Future]) -> Iterator[Future]:
+    def _as_completed(self, futures: "set[Future[Any]]") -> "Iterator[Future[Any]]":
         """Each of the `futures` as it ends. Whenever no worker is left to run them, say so."""
         ended, waiting = as_completed(futures, loop=self.client.loop), False
         while not ended.is_empty():
