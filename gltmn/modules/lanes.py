@@ -59,7 +59,7 @@ def _call(builder: Any, name: str, result: Any, *values: Any, **options: Any) ->
 
 # %% ../../nbs/modules/12_lanes.ipynb #5298d861
 def _define(function: Any, build: Callable[[Any, Any, Any], Any]) -> None:
-    @type_callable(function)  # type: ignore[no-untyped-call, untyped-decorator]
+    @type_callable(function)
     def _type(_: Any) -> Any:
         return lambda left, right: _LANES if _LANES in (left, right) else None
 
