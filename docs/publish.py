@@ -2,16 +2,19 @@
 
     python docs/publish.py NAME RUN... [--figures] [--animation]
 
-It writes reports/published/NAME.csv and prints the table, as mean and standard deviation over the runs, and then
-gltmn's paired differences from the other models, with 95% intervals, and the share of fragments in which it is behind
-each. Pictures are drawn from the first run, into docs/images/. The animation needs Chromium.
+It writes reports/published/NAME.csv, and puts each table of `gltmn export --spread sd` wherever a page of the docs has the
+lines <!-- export NAME TABLE --> and <!-- end -->. It prints the figures, as mean and standard deviation over the runs,
+then gltmn's paired differences from the other models, with 95% intervals, and the share of fragments in which it is
+behind each. Pictures are drawn from the first run, into docs/images/. The animation needs Chromium.
 """
 
 import argparse
 import io
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 from PIL import Image
@@ -23,7 +26,8 @@ from gltmn.analysis.memory import animate_memory
 from gltmn.analysis.recovery import plot_recovery
 from gltmn.analysis.style import NothingToShow
 from gltmn.analysis.weights import cluster_fragments, fragment_weights, plot_weights
-from gltmn.metrics import METRICS, second_half
+from gltmn.metrics import METRICS, PROBE_METRICS, second_half
+from gltmn.report.export import export
 from gltmn.runs.folder import Run
 from gltmn.runs.sweep import interval, spell
 
@@ -36,6 +40,9 @@ def results(runs: list[Run]) -> pd.DataFrame:
     rows = []
     for model in (model for run in runs for model in run.models.values()):
         overall = {metric: model.metrics[metric] for metric in METRICS}
+        if model.has_probes:
+            held_out = model.probes[model.probes.index >= len(model.log) / 2].mean(axis=None)
+            overall |= {metric: model.metrics[metric] for metric in PROBE_METRICS} | {"held_out_loss": held_out}
         if model.has_contexts:
             table = context_table(model)
             overall |= {"contexts": len(table), "purity": purity(table), "delay": delays(model).mean()}
@@ -53,7 +60,8 @@ def spread(values: pd.Series) -> str:
 
 def differences(table: pd.DataFrame) -> pd.DataFrame:
     """gltmn minus each model, seed by seed."""
-    by_seed = table[table["class"] == "all"].pivot(index="seed", columns="model", values=list(METRICS))
+    metrics = table.columns.intersection([*METRICS, *PROBE_METRICS, "held_out_loss"])
+    by_seed = table[table["class"] == "all"].pivot(index="seed", columns="model", values=metrics)
     minus = by_seed.rsub(by_seed.xs("gltmn", axis=1, level="model"), level=0)
     return minus.apply(lambda values: spell(interval(values), "+")).unstack(0).drop(index="gltmn")
 
@@ -67,6 +75,14 @@ def fragments_behind(runs: list[Run]) -> pd.Series:
     }
     by_model = pd.concat(losses).unstack(0)
     return by_model.drop(columns="gltmn").lt(by_model["gltmn"], axis=0).mean()
+
+
+def paste_tables(name: str, runs: list[Run]) -> None:
+    with TemporaryDirectory() as folder:
+        tables = {path.stem: path.read_text("utf-8") for path in export(runs, folder, "sd") if path.suffix == ".md"}
+    marked = re.compile(rf"(<!-- export {re.escape(name)} (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    for page in Path(__file__).parent.glob("*.md"):
+        page.write_text(marked.sub(lambda m: f"{m[1]}\n{tables[m[2]]}\n{m[3]}", page.read_text("utf-8")), "utf-8")
 
 
 def save_figures(name: str, run: Run) -> None:
@@ -115,6 +131,7 @@ def main() -> None:
     if "gltmn" in set(table["model"]):
         print(differences(table).to_string())
         print(fragments_behind(arguments.runs).to_string())
+    paste_tables(arguments.name, arguments.runs)
     if arguments.figures:
         save_figures(arguments.name, arguments.runs[0])
     if arguments.animation:

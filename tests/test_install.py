@@ -49,10 +49,13 @@ def test_the_installed_command_makes_a_report(source, corpus):
         Path(f"site/gltmn-{settings['DEFAULT']['version']}.dist-info").exists() and Path("site/bin/nbdev_test").exists()
     )
     environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
-    environment["NUMBA_DISABLE_JIT"] = str(int(source == "git"))  # the models' PyTorch code must work too
+    environment["NUMBA_DISABLE_JIT"] = "1"  # spares half a minute of compiling, and tests the models' PyTorch code
     assert call(sys.executable, "-c", "import gltmn; print(gltmn.__file__)", env=environment).startswith(
         environment["PYTHONPATH"]
     )
     assert "Report: run/report.html" in call(
-        "site/bin/gltmn", "run", *flags(**TINY, corpus=corpus, models="gltmn", out="run"), env=environment
+        "site/bin/gltmn",
+        "run",
+        *flags(**TINY, corpus=corpus, models="gltmn" if source == "wheel" else "lstm", out="run"),
+        env=environment,
     )

@@ -3,6 +3,7 @@
 import math
 from statistics import fmean
 
+import numpy as np
 import pytest
 import torch
 from helpers import TINY
@@ -12,7 +13,7 @@ from torch.testing import assert_close
 from gltmn.catalogue import make_learner
 from gltmn.config import Config
 from gltmn.models.gltmn import plain_twin
-from gltmn.modules import bank
+from gltmn.modules import bank, compiled_bank, passes
 from gltmn.seeding import seeded
 
 
@@ -84,17 +85,16 @@ def test_a_cycle_preserves_the_function(model, normalize, cycles_before):
 
 
 @pytest.mark.parametrize("cycles_before", [0, 1, 2, 3])
-def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before):
+def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before, monkeypatch):
     """A bank draws its masks by slot. Here they follow the modules, so that both predictions have the same ones."""
     learner, probe = build("gltmn", dropout=0.3, layers=2, lr=0.02), noise(1, seed=1)[0][0]
     train(learner, patterns(3 * cycles_before + 2))
 
-    def masks_by_id(iteration):
-        for depth, masks in enumerate(learner.bank._masks):
-            for mask, module in zip(masks, learner.memory.stm + learner.memory.ltm, strict=True):
-                bank._fill_mask(mask, 0.3, [module, depth])
+    def bits_by_id(shape, position):
+        ids = learner.memory.stm + learner.memory.ltm
+        return np.stack([bank.mask_bits(shape[1:], [module, position[-1]]) for module in ids])
 
-    learner.bank._fill_masks = masks_by_id
+    monkeypatch.setattr(compiled_bank, "mask_bits", bits_by_id)
     before = learner.predict(probe)
     learner.manage_memory(600)
     assert learner.cycle
@@ -113,8 +113,11 @@ def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before):
         ("plastic", {"weight_steps": 100}),
     ],
 )
-def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, monkeypatch):
-    monkeypatch.setattr(bank, "group_size", lambda *_: 2)  # several groups, as at paper size
+@pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "as on a GPU"])
+def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, compiled, monkeypatch):
+    monkeypatch.setattr(bank, "group_size", lambda *_: 2)
+    for module in (compiled_bank, passes):
+        monkeypatch.setattr(module, "CAN_COMPILE", compiled)
     settings = TINY | {"solver": "adam", "weight_steps": 10, "weight_lr": 0.01, "layers": 2, "lr": 0.01, "window": 4}
     config = Config(**settings | changes).resolve(model)
     tuned = make_learner(config, model, VOCABULARY, classes=2)
@@ -134,7 +137,8 @@ def test_the_gate_and_the_dropped_modules_get_the_gradients_of_autograd():
     own = {name: learner.bank.slots[name].clone().requires_grad_() for name in learner.bank.names}
     learner.predict(inputs)
 
-    x = own["embedding"][:, inputs.flatten()] * learner.bank._masks[0]
+    masks = [torch.from_numpy(bits >= round(0.3 * 2**16) - 2**15) / 0.7 for bits in learner.bank._bits]
+    x = own["embedding"][:, inputs.flatten()] * masks[0]
     for n in range(spec.layers):
         h = c = torch.zeros(4, 10, spec.hidden)
         outputs = []
@@ -142,7 +146,7 @@ def test_the_gate_and_the_dropped_modules_get_the_gradients_of_autograd():
             i, f, g, o = (step @ own[f"w{n}"] + h @ own[f"u{n}"] + own[f"bias{n}"].sum(1, keepdim=True)).chunk(4, 2)
             c = f.sigmoid() * c + i.sigmoid() * g.tanh()
             outputs.append(h := o.sigmoid() * c.tanh())
-        x = torch.cat(outputs, 1) * learner.bank._masks[n + 1]
+        x = torch.cat(outputs, 1) * masks[n + 1]
     logits = x @ own["decoder"][:, :-1] + own["decoder"][:, -1:]
     gate = learner.weights
     weights = gate.net["output"](gate.net["lstm"](gate.net["embedding"](inputs))[0]).flatten(0, 1)

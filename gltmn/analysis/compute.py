@@ -23,7 +23,7 @@ def plot_points(table: pd.DataFrame) -> Figure:
         raise NothingToShow("The FLOPs of these models were not counted.")
     flops, lines = table["flops_per_token"], model_lines(table.index)
     if not flops.any():
-        raise NothingToShow("These models only count, so they have no FLOPs to compare.")
+        raise NothingToShow("These models use no matrix products, so they have no FLOPs to compare.")
     least = 10 ** math.floor(math.log10(flops[flops > 0].min()))
     with new_figure(9, 3.2) as figure:
         ax = figure.subplots()
