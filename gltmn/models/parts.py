@@ -67,7 +67,7 @@ def lstms(spec: ModuleSpec, modules: int, seed: int) -> Bank:
         from gltmn.modules.gpu.bank import FusedBank  # here, because only CUDA builds of PyTorch bring Triton
 
         return FusedBank(spec, modules, spec.rows, seed, spec.device)
-    return (CompiledBank if suits_compiled_bank(spec, modules) else Bank)(spec, modules, spec.rows, seed, spec.device)
+    return (CompiledBank if suits_compiled_bank(spec) else Bank)(spec, modules, spec.rows, seed, spec.device)
 
 
 def with_graphs(product: Product) -> Product:

@@ -265,6 +265,6 @@ class CompiledBank(_CompiledForward):
         share_out(work, self.trainable, threads)
 
 # %% ../../nbs/modules/14_compiled_bank.ipynb #ef495b5e
-def suits_compiled_bank(spec: ModuleSpec, modules: int) -> bool:
-    """Whether a bank of these `modules` should be a `CompiledBank`."""
-    return CAN_COMPILE and spec.device.type == "cpu" and (modules > 1 or spec.parameters < 6_000_000)
+def suits_compiled_bank(spec: ModuleSpec) -> bool:
+    """Whether modules of this shape should be in a `CompiledBank`."""
+    return CAN_COMPILE and spec.device.type == "cpu" and spec.parameters < 6_000_000

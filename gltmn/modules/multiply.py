@@ -6,6 +6,7 @@
 __all__ = ['pack', 'add_product', 'multiply', 'product']
 
 # %% ../../nbs/modules/13_multiply.ipynb #dd7b8c2d
+import math
 from typing import Any
 
 import numpy as np
@@ -76,16 +77,17 @@ def add_product(out: Matrix, a: Matrix, panels: Stack) -> None:
     _multiply_packed(out, a[:, ::1], panels, np.intp(0), np.bool_(True))  # type: ignore[arg-type]
 
 # %% ../../nbs/modules/13_multiply.ipynb #a679b6f4
-_DEPTH, _WIDTH = 200, 384
+_DEPTH, _WIDTH = 256, 320
 
 
 @kernel
 def multiply(out: Matrix, a: Strided, b: Strided) -> None:
     """Put `a @ b` in `out`."""
-    for k in range(0, len(b), _DEPTH):
+    depth = math.ceil(len(b) / math.ceil(len(b) / _DEPTH))  # equal parts, as each one is a pass over `out`
+    for k in range(0, len(b), depth):
         for start in range(0, b.shape[1], _WIDTH):
-            block = pack(b[k : k + _DEPTH, start : start + _WIDTH])
-            _multiply_packed(out, a[:, k : k + _DEPTH], block, start, k > 0)
+            block = pack(b[k : k + depth, start : start + _WIDTH])
+            _multiply_packed(out, a[:, k : k + depth], block, start, k > 0)
 
 
 def product(a: Strided, b: Strided) -> Matrix:
