@@ -129,19 +129,20 @@ def _benchmark(arguments: argparse.Namespace) -> None:
     config = _config(arguments)
     from gltmn.bench.benchmark import benchmark
     from gltmn.bench.check import check_device
-    from gltmn.bench.scale import over_modules, over_runs, over_tokens
 
-    scales = {
-        "tokens": partial(over_tokens, config),
-        "modules": partial(over_modules, config, arguments.sizes, arguments.batches),
-        "runs": partial(over_runs, config, arguments.batches),
-    }
     if arguments.check:
         table = check_device(config, arguments.batches)
         print(table.round(4).to_string())
         if failed := (table["outcome"] != "agrees").sum():
             raise GltmnError(f"{failed} of {len(table)} checks failed.")
     elif arguments.scale:
+        from gltmn.bench.scale import over_modules, over_runs, over_tokens  # needs psutil, which --check must not
+
+        scales = {
+            "tokens": partial(over_tokens, config),
+            "modules": partial(over_modules, config, arguments.sizes, arguments.batches),
+            "runs": partial(over_runs, config, arguments.batches),
+        }
         print(scales[arguments.scale]().round(3).to_string())
     else:
         print(benchmark(config, arguments.batches, reference=not arguments.no_reference))

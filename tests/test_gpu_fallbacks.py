@@ -1,6 +1,8 @@
 """What happens when a GPU, its kernels or its streams fail. The GPU here is a mock."""
 
 import itertools
+import subprocess
+import sys
 from functools import cache
 
 import pytest
@@ -75,3 +77,18 @@ def test_the_check_names_a_model_that_differs_or_fails(monkeypatch, capsys):
     said = capsys.readouterr().err
     assert "plain independent: agrees" in said and "plain gltmn+cache: RuntimeError: CUDA error" in said
     assert "plain gltmn, paper: differs" in said and "2 of 3 checks failed" in said
+
+
+def test_the_check_needs_only_the_packages_that_the_docs_name():
+    absent = "pyarrow ijson dask cloudpickle psutil wordfreq requests scipy sklearn matplotlib plotly yaml IPython"
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys({absent.split()}))
+from gltmn.bench import check
+from gltmn.cli import main
+check.model_names = lambda: ["gltmn-hybrid"]
+sys.exit(main(sys.argv[1:]))
+"""
+    arguments = ["benchmark", "--check", *flags(**TINY, batches=2, weight_steps=2)]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0 and "plain gltmn-hybrid: agrees" in done.stderr, done.stderr
