@@ -2,10 +2,10 @@
 
     python docs/publish.py NAME RUN... [--figures] [--animation]
 
-It writes reports/published/NAME.csv, and puts each table of `gltmn export --spread sd` wherever a page of the docs has the
-lines <!-- export NAME TABLE --> and <!-- end -->. It prints the figures, as mean and standard deviation over the runs,
-then gltmn's paired differences from the other models, with 95% intervals, and the share of fragments in which it is
-behind each. Pictures are drawn from the first run, into docs/images/. The animation needs Chromium.
+It writes reports/published/NAME.csv, and puts each table of `gltmn export --spread sd` wherever a page of the docs has
+the lines <!-- export NAME TABLE --> and <!-- end -->. It prints the figures, as mean and standard deviation over the
+runs, then gltmn's paired differences from the other models, with 95% intervals, and the share of fragments in which it
+is behind each. Pictures are drawn from the first run, into docs/images/. The animation needs Chromium.
 """
 
 import argparse
