@@ -22,7 +22,7 @@ from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.extend import memory_policy
 from gltmn.sweep import Sweep, sweep
-from gltmn.trials.workers import local_pool
+from gltmn.trials.workers import Pool, local_pool
 
 
 @pytest.fixture(scope="module")
@@ -233,6 +233,8 @@ def test_a_sweep_says_when_it_has_no_workers_and_outlives_one_that_retires(corpu
     Path("mine.py").write_text(PLUGIN + GATED)
     config, said = Config(**TINY, corpus=corpus, models="gated", plugins="mine.py"), Queue()
     monkeypatch.setattr("gltmn.trials.workers.say", said.put)
+    polls, has_workers = [], Pool._has_workers
+    monkeypatch.setattr(Pool, "_has_workers", lambda pool: polls.append(has_workers(pool)) or polls[-1])
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}
     with (
         ThreadPoolExecutor() as threads,
@@ -242,7 +244,7 @@ def test_a_sweep_says_when_it_has_no_workers_and_outlives_one_that_retires(corpu
         try:
             assert "no workers" in said.get(timeout=120)
             own.scale(1)
-            while not (future.done() or Path("halfway").exists()):
+            while not (future.done() or (Path("halfway").exists() and any(polls))):  # the sweep has seen the worker
                 time.sleep(0.01)
             (worker,) = own.workers.values()
             monkeypatch.setattr(worker, "close", partial(worker.close, timeout=0.1))  # it would wait 30 s for the trial
