@@ -9,6 +9,7 @@ __all__ = ['main']
 import argparse
 import io
 import json
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -241,6 +242,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.parser.set_defaults(**_read_config(arguments))
             arguments = parser.parse_args(argv)
         arguments.act(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+        return 141
     except GltmnError as error:
         print(f"gltmn: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

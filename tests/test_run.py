@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
 from dataclasses import fields
@@ -162,6 +163,15 @@ def test_score_names_what_is_wrong_with_a_log(content, message, capsys):
     Path("log.jsonl").write_text(content)
     assert main(["score", "log.jsonl"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_closed_pipe_ends_a_command_quietly(finished):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "gltmn.cli", "score", finished["lstm"].path / "losses.jsonl"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, "")
 
 
 def test_score_can_start_where_calm_does(capsys):
