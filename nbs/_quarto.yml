@@ -38,7 +38,7 @@ website:
       - section: Run folders
         contents: runs/*
       - section: Sweeps
-        contents: [19_sweep.ipynb, 20_reproduce.ipynb]
+        contents: [19_sweeps.ipynb, 20_reproduce.ipynb]
       - section: Trials
         contents: trials/*
       - section: Analysis

@@ -2,10 +2,16 @@
 
 import pytest
 from helpers import ROOT
+from nbdev.doclinks import nbpath2html
 from nbdev.process import read_nb
 from nbdev.processors import FilterDefaults
 
-PARTLY_RUN = [path for path in sorted((ROOT / "nbs").glob("[!.]*/*.ipynb")) if b"#| eval: false" in path.read_bytes()]
+NOTEBOOKS = sorted([*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[!.]*/*.ipynb")])
+PARTLY_RUN = [path for path in NOTEBOOKS if b"#| eval: false" in path.read_bytes()]
+
+
+def test_no_two_notebooks_share_a_page():
+    assert len({nbpath2html(path) for path in NOTEBOOKS}) == len(NOTEBOOKS)
 
 
 @pytest.mark.parametrize("path", PARTLY_RUN, ids=lambda path: f"{path.parent.name}/{path.stem}")
