@@ -242,7 +242,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.parser.set_defaults(**_read_config(arguments))
             arguments = parser.parse_args(argv)
         arguments.act(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)  # sys.stdout is None if it was closed
     except BrokenPipeError:  # the reader has gone, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
         return 141

@@ -174,6 +174,11 @@ def test_a_closed_pipe_ends_a_command_quietly(finished):
     assert (done.returncode, done.stderr) == (141, "")
 
 
+def test_a_command_needs_no_standard_output(finished, monkeypatch):
+    monkeypatch.setattr("sys.stdout", None)
+    assert main(["score", str(finished["lstm"].path / "losses.jsonl")]) == 0
+
+
 def test_score_can_start_where_calm_does(capsys):
     rows = [
         {"loss": 2 if n < 100 else 1, "domain": n % 2, "domain_name": "ab"[n % 2], "sequence": n} for n in range(200)
