@@ -19,13 +19,13 @@ import pandas as pd
 
 from gltmn import catalogue
 from gltmn.analysis.contexts import purity
-from gltmn.config import Config
+from gltmn.config.parameters import Config
 from gltmn.data.batches import BaseStream
 from gltmn.data.stream import Stream, make_stream
 from gltmn.metrics import compute_metrics
-from gltmn.models import tracker
 from gltmn.models.cache import CacheSettings
 from gltmn.models.recall import Context, Recall
+from gltmn.trackers import rows as tracker
 from gltmn.training import learn_online, log_entry
 
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"

@@ -7,11 +7,11 @@ import torch
 from helpers import TINY
 
 from gltmn.catalogue import make_learner, model_names
-from gltmn.config import Config
+from gltmn.config.parameters import Config
+from gltmn.core.seeding import seeded
 from gltmn.data.text import string_lines
+from gltmn.mixers.weights import FastWeights
 from gltmn.models.learner import NeuralLearner
-from gltmn.models.weights import FastWeights
-from gltmn.seeding import seeded
 
 VOCABULARY = 11
 MODEL_NAMES = model_names()

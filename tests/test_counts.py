@@ -10,7 +10,7 @@ from learners import train
 from torch.testing import assert_close
 
 from gltmn.catalogue import make_learner
-from gltmn.config import Config
+from gltmn.config.parameters import Config
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 
 MODELS = [("ngram", {}), ("gltmn-hybrid", {}), ("gltmn-hybrid", {"modules": "lstm", "hidden": 8})]

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import torch
 
-from gltmn.config import Config
+from gltmn.config.parameters import Config
 from gltmn.data.documents import DocumentStream
 from gltmn.data.records import DocumentSettings
 from gltmn.data.stream import make_stream

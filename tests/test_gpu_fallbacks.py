@@ -1,4 +1,4 @@
-"""What happens when a GPU, its kernels or its streams fail. The GPU here is a mock."""
+"""What happens when a GPU fails. The GPU here is a mock."""
 
 import itertools
 import subprocess
@@ -8,21 +8,16 @@ from functools import cache
 import pytest
 import torch
 from helpers import TINY, flags
-from learners import build
 
 from gltmn import cost
 from gltmn.bench import check
 from gltmn.cli import main
 from gltmn.errors import InputError
-from gltmn.models import parts
-from gltmn.modules.gpu import graphs
-
-CUDA = torch.device("cuda")
 
 
 @pytest.fixture(autouse=True)
 def _probe_afresh(monkeypatch):
-    for module, name in ((cost, "_fault"), (cost, "_automatic"), (parts, "_kernels_run")):
+    for module, name in ((cost, "_fault"), (cost, "_automatic")):
         monkeypatch.setattr(module, name, cache(getattr(module, name).__wrapped__))
 
 
@@ -38,28 +33,6 @@ def test_a_gpu_that_this_torch_has_no_kernels_for(monkeypatch, capsys):
     assert "no kernel image" in line and line.endswith("Using the CPU.")
     with pytest.raises(InputError, match="no kernel image"):
         cost.pick_device("cuda:0")
-
-
-def test_kernels_that_cannot_be_launched_cost_one_line(monkeypatch, capsys):
-    monkeypatch.setattr(parts, "can_fuse", lambda _: True)  # and Triton cannot launch on the CPU
-    learner = build("gltmn")
-    assert learner.graphs is None and learner.is_compiled()
-    (line,) = capsys.readouterr().err.splitlines()
-    assert line.endswith("Using plain PyTorch.")
-
-
-def test_no_two_learners_record_on_one_stream(monkeypatch):
-    pool = itertools.cycle(range(1, 33))
-    monkeypatch.setattr(torch.cuda, "Stream", lambda *_, **__: next(pool))
-    monkeypatch.setattr(graphs, "_reserved", {})
-    live = [graphs.Graphs(CUDA) for _ in range(33)]
-    assert [one._stream for one in live] == [*range(1, 33), None]
-    assert live[-1].predict(lambda x: (x + 1,), None, torch.zeros(()), layout=0) == (1,)
-
-    (recorded := live[6].recorded).append("a graph")
-    del live[6]
-    assert recorded == ["a graph"]
-    assert graphs.Graphs(CUDA)._stream == 7 and recorded == []
 
 
 def test_the_check_names_a_model_that_differs_or_fails(monkeypatch, capsys):

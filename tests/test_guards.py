@@ -13,7 +13,7 @@ from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.extend import Learner, ModuleSpec, NetworkLearner, model, module_kind
-from gltmn.models import weights
+from gltmn.mixers import weights
 from gltmn.runs.folder import Run
 from gltmn.training import learn_online, score
 

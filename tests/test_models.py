@@ -11,10 +11,11 @@ from learners import CPU, MODEL_NAMES, VOCABULARY, build, noise, patterns, train
 from torch.testing import assert_close
 
 from gltmn.catalogue import make_learner
-from gltmn.config import Config
+from gltmn.config.parameters import Config
+from gltmn.core.seeding import seeded
+from gltmn.experts import bank, compiled_bank
+from gltmn.mixers import solver_kernels
 from gltmn.models.gltmn import plain_twin
-from gltmn.modules import bank, compiled_bank, passes
-from gltmn.seeding import seeded
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before, monkeypat
 @pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "as on a GPU"])
 def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, compiled, monkeypatch):
     monkeypatch.setattr(bank, "group_size", lambda *_: 2)
-    for module in (compiled_bank, passes):
+    for module in (compiled_bank, solver_kernels):
         monkeypatch.setattr(module, "CAN_COMPILE", compiled)
     settings = TINY | {"solver": "adam", "weight_steps": 10, "weight_lr": 0.01, "layers": 2, "lr": 0.01, "window": 4}
     config = Config(**settings | changes).resolve(model)

@@ -14,7 +14,7 @@ from learners import MODEL_NAMES, VOCABULARY, patterns, train
 
 from gltmn.catalogue import resolve
 from gltmn.cli import main
-from gltmn.config import PARAMETERS, RUN_PARAMETERS
+from gltmn.config.parameters import PARAMETERS, RUN_PARAMETERS
 from gltmn.errors import DivergedError, InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.explorer.app import Explorer

@@ -14,10 +14,10 @@ from gltmn.analysis.contexts import context_table, delays
 from gltmn.analysis.memory import memory_history
 from gltmn.catalogue import make_learner
 from gltmn.experiment import Config, run
+from gltmn.experts.bank import Bank
 from gltmn.explorer.browse import sample_classes
-from gltmn.models.tracker import BatchTracker
-from gltmn.modules.bank import Bank
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
+from gltmn.trackers.rows import BatchTracker
 from gltmn.trained import TrainedModel
 
 RECALLING = ("gltmn-recall", "gltmn-hybrid")
@@ -228,7 +228,7 @@ def test_contexts_that_turn_out_to_be_one_are_merged_and_the_place_is_used_again
 
 @pytest.mark.parametrize(("letters", "merges"), [(ONE[:6] + "kmz", [[1, 0]]), (TWO, [])])
 def test_a_small_context_that_never_returns_is_merged_unless_it_is_unlike_any_other(letters, merges, monkeypatch):
-    monkeypatch.setattr("gltmn.models.tracker_stream._IDLE", 15)
+    monkeypatch.setattr("gltmn.trackers.text._IDLE", 15)
     found = notes(on_one_row(), byte_batches(prose(ONE, 40) + prose(letters, 14) + prose(ONE, 60, seed=1)))
     assert any("parent" in note for note in found) and [note["merged"] for note in found if "merged" in note] == merges
 

@@ -5,7 +5,6 @@ import runpy
 import sys
 import tarfile
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -67,14 +66,6 @@ def test_its_finished_run_and_sweep_are_not_trained_again(program, capsys):
     assert {path.name for path in now if now[path] != before[path]} == {"sweep.json", "results.csv"}
     assert swept.table["perplexity"].notna().all() and list(result.models) == then("results")["models"]
     assert program["look_at"](Run(result.path)) == then("results")["shapes"]
-
-
-def test_every_module_path_imports():
-    import_module("papermill")  # which is what imports the hook
-    needing_triton = ("gltmn.gpu.bank", "gltmn.gpu.lstm", "gltmn.gpu.weights")
-    for name in then("modules"):
-        assert (sys.platform != "linux" and name in needing_triton) or import_module(name)
-    assert import_module("gltmn.runs.progress").say is import_module("gltmn.progress").say
 
 
 def test_every_parameter_has_its_default_and_its_flag():

@@ -5,7 +5,7 @@ import torch
 from helpers import TINY
 from learners import build, patterns, train
 
-from gltmn import threads
+from gltmn.core import threads
 from gltmn.experiment import Config, run
 from gltmn.extend import Learner, lstm_cost, model
 

@@ -27,7 +27,7 @@ from gltmn.analysis.style import (
     new_figure,
     tick_labels,
 )
-from ..readers import split_schedule
+from ..config.values import split_schedule
 from ..runs.folder import ModelRun, surviving_contexts
 
 # %% ../../nbs/analysis/contexts.ipynb #84da942b

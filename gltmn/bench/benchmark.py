@@ -22,17 +22,17 @@ import torch
 
 from .peft_loop import peft_twin
 from ..catalogue import Model, load_plugins, resolve
-from ..config import Config
+from ..config.parameters import Config
 from ..cost import Cost, check_cost, memory_limit, pick_device, timed
 from ..data.batches import BaseStream
 from ..data.stream import Batch, make_stream
 from ..errors import InputError
+from ..experts.recurrent import LSTM
 from ..models.gltmn import plain_twin
 from ..models.learner import Learner, Mixture, innermost, mixture_of
 from ..models.network_learner import NetworkLearner
 from ..models.parts import SizeSettings
 from ..models.recall import Recall
-from ..modules.recurrent import LSTM
 from ..pretrained.recall import AdapterRecall
 from ..training import torch_threads
 

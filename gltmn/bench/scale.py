@@ -22,11 +22,11 @@ import torch
 
 from .benchmark import checked_cost, full_grown, one_step
 from ..catalogue import load_plugins, resolve
-from ..config import Config
+from ..config.parameters import Config
+from ..core.progress import say
 from ..cost import check_cost, memory_cost, pick_device, timed
 from ..data.stream import make_stream
 from ..errors import InputError
-from ..progress import say
 
 # %% ../../nbs/bench/01_scale.ipynb #cdfb8f2f
 def _memory(device: torch.device) -> float:

@@ -21,13 +21,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..config import StreamSettings
+from ..config.parameters import StreamSettings
+from ..config.presets import BUILT_IN
 from .builtin import speech_lines, word_lines
 from .folders import ClassFolder, legacy_class_files
 from .text import file_lines, reading, split_words, string_lines
 from .vocabulary import BYTES, UNKNOWN, Subwords, Vocabulary
 from ..errors import InputError, unknown
-from ..presets import BUILT_IN
 
 # %% ../../nbs/data/06_corpus.ipynb #03e7ed68
 @dataclass(frozen=True)

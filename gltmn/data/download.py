@@ -25,9 +25,9 @@ from requests.adapters import HTTPAdapter
 from tqdm import tqdm
 from urllib3 import Retry
 
+from ..core.progress import first_line, terminal
 from .text import file_lines
 from ..errors import InputError, unknown
-from ..progress import first_line, terminal
 
 # %% ../../nbs/data/03_download.ipynb #0fde13f7
 NEWS = "https://data.statmt.org/news-crawl/{language}/news.2009.{language}.shuffled.deduped.gz"

@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..config import Config, StreamSettings
+from ..config.parameters import Config, StreamSettings
 from .batches import BaseStream, Batch  # noqa: F401
 from .builtin import addresses
 from .corpus import Corpus, corpus_folder, open_classes, read_corpus

@@ -21,12 +21,12 @@ from ..analysis.history import Placement
 from ..analysis.player import curve, discs, key, stage, view
 from ..analysis.style import NEUTRAL, class_colours, model_line
 from ..catalogue import model_names
-from ..config import Config, is_documents
+from ..config.parameters import Config, is_documents
+from ..config.presets import BUILT_IN
 from ..experiment import Plan
 from .browse import as_text, errors_to
 from ..metrics import read_log
 from ..models.learner import MemoryState, mixture_of
-from ..presets import BUILT_IN
 from ..runs.recorder import Step
 
 # %% ../../nbs/explorer/01_live.ipynb #b5081b0c

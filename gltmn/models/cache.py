@@ -13,13 +13,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..config import AUTO, Auto, Settings
+from ..config.parameters import AUTO, Auto, Settings
+from ..core.adam import Adam
+from ..core.state import State, nest, part
 from ..cost import Allocation, Cost
+from ..experts.interface import ModuleSpec
 from .learner import NeuralLearner, Wrapper
 from .product import Product
-from ..modules.adam import Adam
-from ..modules.interface import ModuleSpec
-from ..state import State, nest, part
 
 # %% ../../nbs/models/05_cache.ipynb #0bcc31f9
 def _keys_and_queries(hidden: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

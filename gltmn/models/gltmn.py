@@ -14,28 +14,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core.state import State, nest, part
 from ..cost import Cost, lstm_cost
+from ..experts.assorted import Assorted
+from ..experts.bank import Bank
+from ..experts.interface import ModuleSpec
+from ..mixers.weights import FastWeights
 from .cache import CacheSettings
 from .learner import Learner, MemoryState
 from .memory import POLICIES, Memory
 from .paper import PlainGLTMN, PlainModule, PlainWeights
-from .parts import KindSettings, SizeSettings, SolverSettings, seeds, with_graphs
+from .parts import KindSettings, SizeSettings, SolverSettings, seeds
 from .product import Product
-from .weights import FastWeights
-from ..modules.bank import Bank
-from ..modules.interface import ModuleSpec
-from ..modules.mixed import Mixed
 from ..registry import find, model
-from ..state import State, nest, part
 
 # %% ../../nbs/models/07_gltmn.ipynb #74a82b4c
 class GLTMN(Product):
     """A product of experts that consolidates modules into a growing long-term memory."""
 
-    bank: Bank | Mixed
+    bank: Bank | Assorted
     weights: FastWeights
 
-    def __init__(self, bank: Bank | Mixed, weights: FastWeights, memory: Memory, iterations: int = 1) -> None:
+    def __init__(self, bank: Bank | Assorted, weights: FastWeights, memory: Memory, iterations: int = 1) -> None:
         super().__init__(bank, weights, iterations)
         self.memory = memory
         self._find_slots()
@@ -148,7 +148,7 @@ def gltmn(
 ) -> Learner:
     bank_seed, seed = seeds(spec)
     bank, weights = kinds.build(spec, memory.stm, bank_seed), solver.build(spec, memory.stm, seed)
-    return cache.wrap(with_graphs(GLTMN(bank, weights, memory.build(seed), iterations)))
+    return cache.wrap(GLTMN(bank, weights, memory.build(seed), iterations))
 
 
 @model(
@@ -164,7 +164,7 @@ def plastic(
 ) -> Learner:
     bank_seed, seed = seeds(spec)
     bank, weights = kinds.build(spec, size.grown, bank_seed), solver.build(spec, size.grown, seed)
-    return cache.wrap(with_graphs(Product(bank, weights, iterations)))
+    return cache.wrap(Product(bank, weights, iterations))
 
 # %% ../../nbs/models/07_gltmn.ipynb #327f87f2
 def _plain_module(bank: Bank, slot: int) -> PlainModule:

@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from ..core.state import State, nest, part
 from ..cost import Cost
+from ..experts.interface import ModuleSpec
 from .cache import CacheSettings
 from .learner import NeuralLearner, Wrapper
 from .lstm import LARGE_READS, one_lstm, one_lstm_cost
-from ..modules.interface import ModuleSpec
 from ..registry import model
-from ..state import State, nest, part
 
 # %% ../../nbs/models/10_independent.ipynb #da2433fc
 class Oracle(Wrapper):

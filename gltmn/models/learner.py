@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..state import State
+from ..core.state import State
 
 # %% ../../nbs/models/01_learner.ipynb #aa935ae4
 class Learner(ABC):

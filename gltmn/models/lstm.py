@@ -10,12 +10,12 @@ from bisect import bisect_left
 from dataclasses import replace
 
 from ..cost import Cost, lstm_cost
+from ..experts.interface import ModuleSpec
+from ..mixers.weights import UnitWeight
 from .cache import CacheSettings
 from .learner import NeuralLearner
-from .parts import SizeSettings, lstms, seeds, with_graphs
+from .parts import SizeSettings, lstms, seeds
 from .product import Product
-from .weights import UnitWeight
-from ..modules.interface import ModuleSpec
 from ..registry import SPEC_PARAMETERS, model
 
 # %% ../../nbs/models/09_lstm.ipynb #b5562272
@@ -23,7 +23,7 @@ LARGE_READS = [name for name in SPEC_PARAMETERS if name != "hidden"]
 
 
 def one_lstm(spec: ModuleSpec, cache: CacheSettings, iterations: int, label: int = 0) -> NeuralLearner:
-    return cache.wrap(with_graphs(Product(lstms(spec, 1, seeds(spec, label)[0]), UnitWeight(), iterations)))
+    return cache.wrap(Product(lstms(spec, 1, seeds(spec, label)[0]), UnitWeight(), iterations))
 
 
 def one_lstm_cost(spec: ModuleSpec, cache: CacheSettings, iterations: int) -> Cost:

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.state import State
 from ..errors import InputError
-from ..state import State
 
 # %% ../../nbs/models/04_memory.ipynb #698b4dde
 @dataclass(frozen=True)

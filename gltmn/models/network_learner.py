@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..core.state import detach
 from .learner import Learner
-from ..state import detach
 
 # %% ../../nbs/models/16_network_learner.ipynb #ecdc3bc5
 class NetworkLearner(Learner):

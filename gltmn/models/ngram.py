@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from ..cost import Cost
+from ..experts.interface import ModuleSpec
+from ..experts.ngram import NGram
+from ..mixers.weights import UnitWeight
 from .parts import NGramSettings
 from .product import Product
-from .weights import UnitWeight
-from ..modules.interface import ModuleSpec
-from ..modules.ngram import NGram
 from ..registry import model
 
 # %% ../../nbs/models/11_ngram.ipynb #6d66c602

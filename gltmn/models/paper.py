@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ..experts.interface import ModuleSpec
+from ..experts.recurrent import LSTM
 from .learner import Learner
-from ..modules.interface import ModuleSpec
-from ..modules.recurrent import LSTM
 
 # %% ../../nbs/models/00_paper.ipynb #a8a97d0e
 class PlainModule:

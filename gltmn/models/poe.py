@@ -11,18 +11,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..config import Settings
+from ..config.parameters import Settings
+from ..core.adam import Adam
+from ..core.state import State, nest
 from ..cost import Allocation, Cost, lstm_cost
+from ..experts.interface import ModuleSpec, uniform
+from ..mixers.solver_kernels import expected_logits
+from ..mixers.weights import Weights
 from .cache import CacheSettings
 from .learner import Learner
-from .parts import KindSettings, SizeSettings, seeds, with_graphs
+from .parts import KindSettings, SizeSettings, seeds
 from .product import Product
-from .weights import Weights
-from ..modules.adam import Adam
-from ..modules.interface import ModuleSpec, uniform
-from ..modules.passes import expected_logits
 from ..registry import model
-from ..state import State, nest
 
 # %% ../../nbs/models/08_poe.ipynb #5f3afdfa
 @dataclass(frozen=True)
@@ -100,4 +100,4 @@ def poe(
 ) -> Learner:
     bank_seed, seed = seeds(spec)
     product = Product(kinds.build(spec, size.grown, bank_seed), Gate(spec, size.grown, gate, seed), iterations)
-    return cache.wrap(with_graphs(product))
+    return cache.wrap(product)

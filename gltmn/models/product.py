@@ -12,12 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..core.state import State, nest, part
+from ..experts.interface import Modules
+from ..mixers.weights import FastWeights, UnitWeight, Weights, combine
 from .learner import Mixture
 from .memory import Cycle
-from .weights import FastWeights, UnitWeight, Weights, combine
-from ..modules.gpu.graphs import Graphs
-from ..modules.interface import Modules
-from ..state import State, nest, part
 
 # %% ../../nbs/models/03_product.ipynb #fecdccae
 def _subtract_targets(p: Tensor, targets: Tensor) -> Tensor:
@@ -62,7 +61,6 @@ class Product(_Steps, Mixture):
 
     def __init__(self, bank: Modules, weights: Weights, iterations: int = 1) -> None:
         self.bank, self.weights, self.iterations = bank, weights, iterations
-        self.graphs: Graphs | None = None  # on a GPU, what replays the two steps
         self.cycle: Cycle | None = None  # the memory cycle that followed the last batch
 
     @property
@@ -77,18 +75,12 @@ class Product(_Steps, Mixture):
         return by_slot
 
     def predict(self, inputs: Tensor) -> Tensor:
-        if self.graphs:
-            log_p, weights = self.graphs.predict(self._predict, self._learn, inputs, layout=len(self.bank))
-        else:
-            log_p, weights = self._predict(inputs)
+        log_p, weights = self._predict(inputs)
         self.used_weights = self.by_id(weights)  # [modules, 1 or tokens], for the log and the cache
         return log_p
 
     def learn(self, targets: Tensor) -> None:
-        if self.graphs:
-            self.graphs.learn(self._learn, targets)
-        else:
-            self._learn(targets)
+        self._learn(targets)
 
     def advance(self, targets: Tensor) -> None:
         if isinstance(self.weights, FastWeights) and not self.bank.dropping:
@@ -123,8 +115,6 @@ class Product(_Steps, Mixture):
     def load_state_dict(self, state: State) -> None:
         self.bank.load_state_dict(part(state, "bank"))
         self.weights.load_state_dict(part(state, "weights"))
-        if self.graphs:
-            self.graphs.forget()  # they point at the old tensors
 
 # %% ../../nbs/models/03_product.ipynb #8a29dff7
 def logged_weights(weights: Tensor) -> list[float]:

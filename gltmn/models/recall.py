@@ -16,19 +16,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..core.state import State, nest, part
 from ..cost import Cost, lstm_cost
 from ..errors import GltmnError, InputError
+from ..experts.interface import Joined, Modules, ModuleSpec
+from ..mixers.bytes import ByteMixer
+from ..mixers.weights import UnitWeight
 from .cache import CacheSettings
 from .learner import MemoryState, Mixture, NeuralLearner
 from .parts import KindSettings, NGramSettings, SizeSettings, SolverSettings, seeds
 from .product import Product, logged_weights
-from .tracker import BatchTracker, Tracker
-from .tracker_stream import StreamTracker
-from .weights import UnitWeight
-from ..modules.interface import Joined, Modules, ModuleSpec
-from ..modules.mixer import Mixer
 from ..registry import SPEC_PARAMETERS, model
-from ..state import State, nest, part
+from ..trackers.rows import BatchTracker, Tracker
+from ..trackers.text import StreamTracker
 
 # %% ../../nbs/models/15_recall.ipynb #fda71751
 @dataclass(frozen=True)
@@ -185,11 +185,11 @@ class Recall(_Learning):
 
 # %% ../../nbs/models/15_recall.ipynb #ce9ed582
 class MixedRecall(Recall):
-    """Contexts whose modules are combined by one `Mixer`, with at most `entries` counts of its own."""
+    """Contexts whose modules are combined by one `ByteMixer`, with at most `entries` counts of its own."""
 
     def __init__(self, tracker: Tracker, shared: Sequence[Modules], make: Callable[[], Context], entries: int) -> None:
         super().__init__(tracker, shared, make)
-        self.mixer = Mixer(self.common + self.each, entries)
+        self.mixer = ByteMixer(self.common + self.each, entries)
         networks = [module for module in range(self.common + self.each - 1) if module != self.common - 1]
         self._order = [*networks, self.common - 1, self.common + self.each - 1]  # the mixer takes the n-grams last
 

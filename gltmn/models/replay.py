@@ -5,21 +5,21 @@
 # %% auto #0
 __all__ = ['Replay', 'replay']
 
-# %% ../../nbs/models/12_replay.ipynb #b33bd0fd
+# %% ../../nbs/models/12_replay.ipynb #11513926
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.state import State, nest, part
 from ..cost import Cost, lstm_cost, memory_cost
+from ..experts.bank import Bank
+from ..experts.interface import ModuleSpec
+from ..mixers.weights import UnitWeight
 from .cache import CacheSettings
 from .learner import Learner
-from .parts import lstms, seeds, with_graphs
+from .parts import lstms, seeds
 from .product import Product
-from .weights import UnitWeight
-from ..modules.bank import Bank
-from ..modules.interface import ModuleSpec
 from ..registry import model
-from ..state import State, nest, part
 
 # %% ../../nbs/models/12_replay.ipynb #4a39f07d
 class Replay(Product):
@@ -80,4 +80,4 @@ def _cost(spec: ModuleSpec, cache: CacheSettings, reservoir: int, replays: int, 
 )
 def replay(spec: ModuleSpec, cache: CacheSettings, reservoir: int, replays: int, iterations: int) -> Learner:
     bank_seed, seed = seeds(spec)
-    return cache.wrap(with_graphs(Replay(lstms(spec, 1, bank_seed), reservoir, replays, seed, iterations)))
+    return cache.wrap(Replay(lstms(spec, 1, bank_seed), reservoir, replays, seed, iterations))

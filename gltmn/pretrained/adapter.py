@@ -14,10 +14,10 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from ..modules.adam import Adam
-from ..modules.interface import uniform
+from ..core.adam import Adam
+from ..core.state import State, nest, part
+from ..experts.interface import uniform
 from .backbone import Backbone
-from ..state import State, nest, part
 
 # %% ../../nbs/pretrained/01_adapter.ipynb #b8aef772
 class Adapter:

@@ -18,9 +18,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from ..core.state import State
 from ..data.hub import Source, loading
 from ..errors import InputError
-from ..state import State
 
 # %% ../../nbs/pretrained/00_backbone.ipynb #43523f10
 def linear_weights(model: Any) -> dict[str, Tensor]:

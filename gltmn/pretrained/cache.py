@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from ..core.state import State, nest, part
 from ..models.cache import CacheSettings, NeuralCache
 from ..models.learner import NeuralLearner
 from .learner import Adapted
-from ..state import State, nest, part
 
 # %% ../../nbs/pretrained/03_cache.ipynb #ed805398
 class Standardiser:

@@ -13,22 +13,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..core.state import State, nest, part
 from ..cost import Cost, memory_cost
+from ..experts.assorted import Assorted
+from ..experts.interface import ModuleSpec
+from ..experts.network import Network
+from ..mixers.weights import FastWeights, combine
 from ..models.cache import CacheSettings
 from ..models.gltmn import GLTMN, MemorySettings
 from ..models.learner import NeuralLearner
 from ..models.parts import SizeSettings, SolverSettings, seeds
 from ..models.product import Product
-from ..models.weights import FastWeights, combine
-from ..modules.interface import ModuleSpec
-from ..modules.mixed import Mixed
-from ..modules.wrapper import Network
 from .backbone import frozen_linear
 from .cache import with_cache
 from .learner import Adapted, BackboneSettings
 from .lora import CACHE_PRESET
 from ..registry import model
-from ..state import State, nest, part
 
 # %% ../../nbs/pretrained/05_corrections.ipynb #595c06c8
 class Head(nn.Module):
@@ -122,9 +122,9 @@ class CorrectedGLTMN(Corrected, GLTMN):
     """The same, with a growing long-term memory."""
 
 # %% ../../nbs/pretrained/05_corrections.ipynb #ce2ee83c
-def _heads(spec: ModuleSpec, base: BackboneSettings, modules: int, seed: int) -> Mixed:
+def _heads(spec: ModuleSpec, base: BackboneSettings, modules: int, seed: int) -> Assorted:
     spec = replace(spec, embedding=base.load().width)
-    return Mixed([lambda seed: Network(Head, spec, 1, seed, spec.device)], modules, seed)
+    return Assorted([lambda seed: Network(Head, spec, 1, seed, spec.device)], modules, seed)
 
 
 def _on_backbone(product: Corrected, base: BackboneSettings, cache: CacheSettings) -> NeuralLearner:

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gltmn.modules.counts import (
+from ..core.state import State, nest, part
+from gltmn.experts.counts import (
     ODD,
     TOKEN,
     TOKEN_BITS,
@@ -29,7 +30,6 @@ from gltmn.modules.counts import (
 )
 from .backbone import frozen_linear
 from .cache import Standardiser
-from ..state import State, nest, part
 
 # %% ../../nbs/pretrained/07_evidence.ipynb #743206af
 _PRIOR = 2

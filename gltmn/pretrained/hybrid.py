@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..core.adam import Adam
+from ..core.seeding import seeded
+from ..core.state import State, nest, part
 from ..cost import Cost, memory_cost
 from ..errors import InputError
+from ..experts.interface import ModuleSpec
 from ..models.learner import Wrapper
 from ..models.parts import NGramSettings
 from ..models.recall import ContextSettings
-from ..modules.adam import Adam
-from ..modules.interface import ModuleSpec
 from .evidence import CANDIDATES, Frequencies, Neighbours, NGrams
 from .learner import AdapterSettings
 from .lora import ADAPTER_READS, CACHE_PRESET
 from .recall import RECALL_PRESET, AdapterRecall
 from ..registry import model
-from ..seeding import seeded
-from ..state import State, nest, part
 
 # %% ../../nbs/pretrained/08_hybrid.ipynb #4352911f
 _FEATURES_OF_AN_NGRAM, _OTHER_FEATURES = 4, 9

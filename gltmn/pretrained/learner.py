@@ -15,16 +15,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..config import Settings
+from ..config.parameters import Settings
+from ..core.state import State, nest, part
 from ..cost import Allocation, Cost, memory_limit, pick_device
 from ..data.hub import Source, find_backbone
 from ..errors import InputError
+from ..experts.interface import ModuleSpec
 from ..models.cache import CacheSettings
 from ..models.learner import NeuralLearner
-from ..modules.interface import ModuleSpec
 from .adapter import Adapter, step
 from .backbone import Backbone, Reading, check_identity, identity_state, linear_weights, load_backbone
-from ..state import State, nest, part
 
 # %% ../../nbs/pretrained/02_learner.ipynb #0acd2c68
 def keep_recent(sequence: Tensor, length: int) -> Tensor:

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.state import State, nest
 from ..cost import Cost, memory_cost
+from ..experts.interface import ModuleSpec
 from ..models.cache import CacheSettings
 from ..models.learner import NeuralLearner
 from ..models.parts import seeds
-from ..modules.interface import ModuleSpec
 from .adapter import Adapter
 from .cache import with_cache
 from .learner import Adapted, AdapterSettings, BackboneSettings, ByPlace, Place
 from ..registry import model
-from ..state import State, nest
 
 # %% ../../nbs/pretrained/04_lora.ipynb #e480d07c
 ADAPTER_READS, CACHE_PRESET = ("lr", "clip"), {"cache_size": 8000}

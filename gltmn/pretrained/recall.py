@@ -16,22 +16,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..core.state import State, nest, part
 from ..cost import Cost
 from ..data.vocabulary import Subwords
 from ..errors import GltmnError, InputError
+from ..experts.counts import Integers
+from ..experts.interface import ModuleSpec
 from ..models.cache import CacheSettings
 from ..models.learner import NeuralLearner
 from ..models.parts import seeds
 from ..models.recall import ContextSettings
-from ..models.tracker_stream import StreamTracker
-from ..modules.counts import Integers
-from ..modules.interface import ModuleSpec
 from .adapter import Adapter
 from .cache import with_cache
 from .learner import AdapterSettings, ByPlace, Place
 from .lora import ADAPTER_READS, CACHE_PRESET
 from ..registry import model
-from ..state import State, nest, part
+from ..trackers.text import StreamTracker
 
 # %% ../../nbs/pretrained/06_recall.ipynb #918f81e1
 _SURE, _MOST_PLACES = 0.9, 2

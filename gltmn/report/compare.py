@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..config import PARAMETERS
+from ..config.parameters import PARAMETERS
 from . import content
 from ..runs.folder import ModelRun, Run
 

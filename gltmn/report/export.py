@@ -28,9 +28,9 @@ from ..analysis.recovery import plot_recovery, plot_stream
 from ..analysis.style import NothingToShow, column_width, counted, save_pdf
 from ..analysis.visits import plot_visits
 from ..analysis.weights import plot_clusters, plot_service, plot_weights
+from ..core.progress import warn
 from ..errors import InputError, unknown
 from ..metrics import FOOTPRINT, PROBE_METRICS
-from ..progress import warn
 from . import compare
 from .content import HEADINGS
 from .panels import shown_by_batch, shown_by_class

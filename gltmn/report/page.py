@@ -15,7 +15,7 @@ from typing import Any
 from ..analysis.compute import plot_compute
 from ..analysis.recovery import plot_recovery
 from ..analysis.style import same_colours
-from ..config import read_parameter
+from ..config.parameters import read_parameter
 from ..errors import InputError
 from ..metrics import metric_names
 from . import compare, content

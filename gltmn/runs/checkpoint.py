@@ -15,9 +15,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from ..core.state import State, flatten, raw_bytes, unflatten
 from ..errors import InputError
 from .folder import replacing
-from ..state import State, flatten, raw_bytes, unflatten
 
 # %% ../../nbs/runs/01_checkpoint.ipynb #3a7094a9
 def _checksum(state: State, position: str) -> str:

@@ -21,12 +21,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from ..catalogue import Model
+from ..core.progress import warn
+from ..core.seeding import seeded
+from ..core.threads import compiled_flops
 from ..cost import pick_device
 from ..data.batches import BaseStream
 from ..metrics import FOOTPRINT
-from ..progress import warn
-from ..seeding import seeded
-from ..threads import compiled_flops
 
 # %% ../../nbs/runs/10_footprint.ipynb #b3e88ca8
 def _held(root: Any, stop: Callable[[Any], bool] = lambda _: False) -> Iterator[Any]:

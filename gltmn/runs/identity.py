@@ -19,13 +19,13 @@ from typing import Any
 from torch import Tensor
 
 from ..catalogue import Model, is_plain, model_names
-from ..config import AUTO, Config
+from ..config.parameters import AUTO, Config
 from ..data.batches import BaseStream
 from ..data.documents import DocumentStream
 from ..data.hub import find_backbone
 from ..data.stream import has_legacy_stream, make_stream
 from ..errors import InputError
-from ..fingerprint import shallow_hash
+from .fingerprint import shallow_hash
 from .folder import FORMAT_VERSION, model_runs
 
 # %% ../../nbs/runs/02_identity.ipynb #19ce0514

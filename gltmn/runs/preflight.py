@@ -12,12 +12,12 @@ from contextlib import suppress
 from itertools import islice
 
 from ..catalogue import Model
+from ..core.state import flatten, unflatten
 from ..data.batches import BaseStream
 from ..errors import DivergedError, InputError
+from ..experts.network import check_kind
 from ..models.learner import Learner
-from ..modules.wrapper import check_kind
 from ..registry import registered
-from ..state import flatten, unflatten
 from ..training import learn_model
 
 # %% ../../nbs/runs/04_preflight.ipynb #590ba16d

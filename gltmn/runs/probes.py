@@ -16,12 +16,12 @@ from torch import Tensor
 
 from ..catalogue import Model
 from ..causality import on_copies
-from ..config import WARM_UP_BATCHES, StreamSettings
+from ..config.parameters import WARM_UP_BATCHES, StreamSettings
+from ..core.seeding import seeded
 from ..cost import pick_device
 from ..data.batches import BaseStream
 from ..errors import InputError
 from ..models.learner import Learner, NeuralLearner
-from ..seeding import seeded
 from ..training import torch_threads
 
 # %% ../../nbs/runs/08_probes.ipynb #cdacdab6

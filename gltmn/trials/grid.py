@@ -17,10 +17,10 @@ from os import PathLike
 from typing import Any
 
 from ..catalogue import Model, is_plain, resolve
-from ..choices import Choice, read_choices
-from ..config import PARAMETERS, RUN_PARAMETERS, Config, StreamSettings
+from ..config.choices import Choice, read_choices
+from ..config.parameters import PARAMETERS, RUN_PARAMETERS, Config, StreamSettings
+from ..config.values import split_list
 from ..errors import InputError, unknown
-from ..readers import split_list
 
 # %% ../../nbs/trials/00_grid.ipynb #1062b559
 Grid = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]

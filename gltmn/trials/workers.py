@@ -23,14 +23,13 @@ import torch
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed, get_worker
 
 from ..catalogue import load_plugins
-from ..config import AUTO, Config
+from ..config.parameters import AUTO, Config
+from ..core.progress import say
 from ..cost import memory_limit, pick_device
 from ..data.batches import BaseStream
 from ..data.stream import make_stream
 from ..errors import GltmnError, InputError
 from ..experiment import Plan
-from ..modules.gpu.graphs import on_stream
-from ..progress import say
 from ..registry import registered
 from .grid import stream_key
 
@@ -46,7 +45,7 @@ def _train(config: Config, stream: BaseStream, threads: int | None, gpus: int, e
         plan = Plan(config, stream=stream)
         with plan.claim(wait=True), ExitStack() as stack:
             if plan.device.type == "cuda":
-                stack.enter_context(on_stream(torch.cuda.Stream(plan.device)))
+                stack.enter_context(torch.cuda.stream(torch.cuda.Stream(plan.device)))
             for model in plan.unfinished():
                 deque(plan.steps(model), maxlen=0)
     except GltmnError as error:
