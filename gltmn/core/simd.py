@@ -21,7 +21,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-from ..experts.counts import Floats, Integers, jit
+from .jit import Floats, Integers, jit
 
 # %% ../../nbs/core/07_simd.ipynb #3801ae00
 _SETTINGS: Any = numba.config
@@ -225,7 +225,12 @@ def _signature(function: Callable[..., Any]) -> tuple[Any, ...]:
 
 
 def kernel(function: Callable[_P, Any]) -> Callable[_P, Any]:
-    build: Callable[[], Any] = cache(
-        lambda: jit(function, [_signature(function)], nogil=True, fastmath={"reassoc", "nsz", "contract"})
-    )
+    dispatcher: Any = jit(function, nogil=True, fastmath={"reassoc", "nsz", "contract"})
+
+    @cache
+    def build() -> Any:
+        dispatcher.compile(_signature(function))
+        dispatcher.disable_compile()
+        return dispatcher
+
     return cast(Callable[_P, Any], wraps(function)(lambda *arguments: build()(*arguments)))

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.jit import Floats, in_place, inlined
 from gltmn.core.simd import (
     CAN_COMPILE,
     LANES,
@@ -30,7 +31,6 @@ from gltmn.core.simd import (
 )
 from ..core.threads import count_flops, share_out, threads_for
 from .bank import Bank, mask_bits
-from .counts import Floats, in_place, inlined
 from .interface import ModuleSpec
 from .multiply import add_product, multiply, pack, product
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 
+from ..core.jit import compiled, in_place, inlined
 from ..core.simd import LANES, Matrix, Stack, Strided, contiguous, kernel, load, load_row, spread, store
-from .counts import compiled, in_place, inlined
 
 # %% ../../nbs/experts/09_multiply.ipynb #e147cae1
 @in_place

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.jit import in_place, inlined
 from ..core.simd import CAN_COMPILE, LANES, Matrix, Row, Stack, exp, kernel, largest, load, spread, store, total
 from ..core.threads import count_flops, share_out, threads_for
-from ..experts.counts import in_place, inlined
 
 # %% ../../nbs/mixers/02_solver_kernels.ipynb #69dcf876
 @inlined
