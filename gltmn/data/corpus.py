@@ -24,7 +24,7 @@ from torch import Tensor
 from ..config.parameters import StreamSettings
 from ..config.presets import BUILT_IN
 from .builtin import speech_lines, word_lines
-from .folders import ClassFolder, legacy_class_files
+from .folders import ClassFolder
 from .text import file_lines, reading, split_words, string_lines
 from .vocabulary import BYTES, UNKNOWN, Subwords, Vocabulary
 from ..errors import InputError, unknown
@@ -91,15 +91,15 @@ def _download(settings: StreamSettings, languages: list[str]) -> dict[str, Itera
     return download_lines(str(settings.corpus), languages, downloads)
 
 
-def open_classes(settings: StreamSettings, legacy: bool = False) -> tuple[dict[str, Iterator[str]], list[str]]:
+def open_classes(
+    settings: StreamSettings, files: dict[str, list[Path]] | None = None
+) -> tuple[dict[str, Iterator[str]], list[str]]:
     """The lines of each class, in order of name, and notes on the files that were skipped. No text is read yet."""
     corpus, notes = settings.corpus, []
     scheduled = list(dict.fromkeys(name for name, _ in settings.scheduled))
     languages = scheduled or settings.languages.split(",")
     if root := corpus_folder(settings):
-        if legacy:
-            files, notes = legacy_class_files(root), ["The files are chosen and ordered as in version 0.1."]
-        else:
+        if files is None:
             folder = ClassFolder(root)
             files, notes = folder.classes, folder.notes()
         if not files:

@@ -11,6 +11,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -149,7 +150,7 @@ def _draw_fragments(settings: StreamSettings, classes: int) -> tuple[NDArray[np.
     return order, lengths
 
 
-def _class_stream(settings: StreamSettings, legacy: bool) -> BaseStream:
+def _class_stream(settings: StreamSettings, files: dict[str, list[Path]] | None) -> BaseStream:
     schedule, steps, rows = settings.scheduled, settings.steps, settings.rows
     fragments = len(schedule) or settings.fragments
     tokens = sum(length for _, length in schedule) or settings.lam * fragments
@@ -158,7 +159,7 @@ def _class_stream(settings: StreamSettings, legacy: bool) -> BaseStream:
             f"A stream holds at most {_MOST_TOKENS:,} tokens and {_MOST_FRAGMENTS:,} fragments, and this one has "
             f"{tokens:,} in {fragments:,}. {'Shorten the schedule' if schedule else 'Lower lam or fragments'}."
         )
-    classes, skipped = open_classes(settings, legacy)
+    classes, skipped = open_classes(settings, files)
     names, between_batches = list(classes), not (schedule or settings.blur or settings.backbone)
     if not schedule:
         order, lengths = _draw_fragments(settings, len(names))
@@ -193,10 +194,12 @@ def _document_stream(settings: StreamSettings) -> DocumentStream:
     return stream
 
 
-def make_stream(config: Config, legacy: bool = False) -> BaseStream:
-    """The stream that `config` describes. With `legacy`, a folder's files are those that version 0.1 read."""
+def make_stream(config: Config, files: dict[str, list[Path]] | None = None, legacy: bool = False) -> BaseStream:
+    """The stream that `config` describes. `files` names those of each class, in place of a folder's own."""
     settings = config.stream_settings()
-    return _document_stream(settings) if settings.ordered else _class_stream(settings, legacy)
+    if legacy:
+        files = legacy_class_files(Path(str(settings.corpus)).expanduser())
+    return _document_stream(settings) if settings.ordered else _class_stream(settings, files)
 
 
 def has_legacy_stream(config: Config) -> bool:
