@@ -1,8 +1,6 @@
 """What happens when a GPU fails. The GPU here is a mock."""
 
-import itertools
-import subprocess
-import sys
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -35,33 +33,30 @@ def test_a_gpu_that_this_torch_has_no_kernels_for(monkeypatch, capsys):
         cost.pick_device("cuda:0")
 
 
+@pytest.mark.parametrize(("device", "cause"), [("auto", "no GPU"), ("cpu", "device is 'cpu'"), ("cuda", "0 CUDA GPUs")])
+def test_the_check_fails_without_a_gpu(device, cause, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert main(["benchmark", "--check", "--device", device]) != 0
+    said = capsys.readouterr()
+    assert cause in said.err and "agrees" not in said.out + said.err
+
+
 def test_the_check_names_a_model_that_differs_or_fails(monkeypatch, capsys):
-    train, calls = check._train, itertools.count()
+    train = check._train
 
     def faulty(config, batches):
-        if (call := next(calls)) == 4:
+        on_gpu = config.device == "cuda"
+        if on_gpu and config.choices[0].label == "gltmn+cache":
             raise RuntimeError("CUDA error: an illegal memory access")
-        losses, milliseconds = train(config, batches)
-        return [loss + 0.02 * (call == 5) for loss in losses], milliseconds
+        losses, milliseconds = train(replace(config, device="cpu"), 2)
+        return [loss + 0.02 * (on_gpu and config.preset == "paper") for loss in losses], milliseconds
 
+    monkeypatch.setattr(check, "pick_device", torch.device)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a mock")
     monkeypatch.setattr(check, "model_names", lambda: ["independent"])
     monkeypatch.setattr(check, "_train", faulty)
-    assert main(["benchmark", "--check", *flags(**TINY, batches=2, weight_steps=2)]) == 1
+    assert main(["benchmark", "--check", *flags(**TINY | {"device": "cuda"}, weight_steps=2)]) == 1
     said = capsys.readouterr().err
-    assert "plain independent: agrees" in said and "plain gltmn+cache: RuntimeError: CUDA error" in said
-    assert "plain gltmn, paper: differs" in said and "2 of 3 checks failed" in said
-
-
-def test_the_check_needs_only_the_packages_that_the_docs_name():
-    absent = "pyarrow ijson dask cloudpickle psutil wordfreq requests scipy sklearn matplotlib plotly yaml IPython"
-    script = f"""
-import sys
-sys.modules.update(dict.fromkeys({absent.split()}))
-from gltmn.bench import check
-from gltmn.cli import main
-check.model_names = lambda: ["gltmn-hybrid"]
-sys.exit(main(sys.argv[1:]))
-"""
-    arguments = ["benchmark", "--check", *flags(**TINY, batches=2, weight_steps=2)]
-    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0 and "plain gltmn-hybrid: agrees" in done.stderr, done.stderr
+    assert "independent: agrees" in said and "gltmn+cache: RuntimeError: CUDA error" in said
+    assert "gltmn, paper: differs" in said and "2 of 3 checks failed" in said

@@ -6,13 +6,11 @@
 __all__ = ['check_device']
 
 # %% ../../nbs/bench/03_check.ipynb #b89dec37
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -24,6 +22,7 @@ from ..config.parameters import Config
 from ..core.progress import first_line, say
 from ..cost import pick_device, timed
 from ..data.stream import make_stream
+from ..errors import InputError
 from ..training import learn_model
 
 # %% ../../nbs/bench/03_check.ipynb #2c1a6040
@@ -47,28 +46,26 @@ def _train(config: Config, batches: int) -> tuple[list[float], float]:
     seconds = [step() for _ in range(min(batches, len(stream)))]
     return losses[:_COMPARED], 1000 * median(seconds[-10:])
 
-# %% ../../nbs/bench/03_check.ipynb #8674b314
-def _compare(config: Config, expected: list[float], batches: int) -> dict[str, Any]:
+# %% ../../nbs/bench/03_check.ipynb #9b899715
+def _compare(config: Config, batches: int) -> dict[str, Any]:
+    expected, on_cpu = _train(replace(config, device="cpu"), _COMPARED)
     try:
-        losses, milliseconds = _train(config, batches)
+        losses, on_gpu = _train(config, max(batches, _COMPARED))
     except Exception as error:
-        return {"outcome": first_line(error)}
+        return {"CPU ms": on_cpu, "outcome": first_line(error)}
     difference = np.abs(np.subtract(losses, expected)).max()
-    return {"ms": milliseconds, "difference": difference, "outcome": "agrees" if difference < _TOLERANCE else "differs"}
+    outcome = "agrees" if difference < _TOLERANCE else "differs"
+    return {"CPU ms": on_cpu, "GPU ms": on_gpu, "difference": difference, "outcome": outcome}
 
 
 def check_device(config: Config, batches: int = 40) -> pd.DataFrame:
-    """A row for each path and model: milliseconds a batch, the largest difference from the CPU, and the outcome."""
-    device, configs, rows = pick_device(config.device), dict(_configs(config)), {}
+    """A row for each model: milliseconds a batch, the largest difference from the CPU, and the outcome."""
+    device, rows = pick_device(config.device), {}
+    if device.type == "cpu":
+        cause = "device is 'cpu'" if config.device == "cpu" else "PyTorch can use no GPU here"
+        raise InputError(f"--check compares a GPU with the CPU, but {cause}. Nothing was checked.")
     say(f"{hardware(device)}, PyTorch {torch.__version__}")
-    on_cpu = {name: _train(replace(one, device="cpu"), _COMPARED) for name, one in configs.items()}
-    for path, fuse in (("plain", "0"), ("fused", "1")):
-        with patch.dict(os.environ, GLTMN_FUSE=fuse):
-            if path == "fused":
-                say("The fused path cannot run here, and is not checked.")
-                continue
-            for name, one in configs.items():
-                expected, milliseconds = on_cpu[name]
-                rows[path, name] = {"CPU ms": milliseconds} | _compare(one, expected, max(batches, _COMPARED))
-                say(f"{path} {name}: {rows[path, name]['outcome']}")
+    for name, one in _configs(config):
+        rows[name] = _compare(one, batches)
+        say(f"{name}: {rows[name]['outcome']}")
     return pd.DataFrame.from_dict(rows, orient="index")

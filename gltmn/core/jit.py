@@ -17,14 +17,15 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.extending import is_jitted
+from numba.extending import _Intrinsic, is_jitted
 from numpy.typing import NDArray
 
 # %% ../../nbs/core/06_jit.ipynb #5e510d32
 @cache
 def _stamp(module: str) -> bytes:
     names = vars(sys.modules[module])
-    imported = {value.__module__ for value in names.values() if is_jitted(value)} - {module}
+    functions = [value for value in names.values() if is_jitted(value) or isinstance(value, _Intrinsic)]
+    imported = {function.__module__ for function in functions} - {module}
     source = Path(names["__file__"]).read_bytes()
     return hashlib.sha256(source + b"".join(_stamp(name) for name in sorted(imported))).digest()
 

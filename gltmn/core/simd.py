@@ -15,9 +15,9 @@ from typing import Annotated, Any, ParamSpec, TypeAlias, cast
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
@@ -25,7 +25,14 @@ from .jit import Floats, Integers, jit
 
 # %% ../../nbs/core/07_simd.ipynb #3801ae00
 _SETTINGS: Any = numba.config
-LANES = 32 if "+avx512f" in (_SETTINGS.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 8
+
+
+def _lanes() -> int:
+    features = codegen.get_host_cpu_features() if _SETTINGS.CPU_FEATURES is None else _SETTINGS.CPU_FEATURES
+    return 32 if "+avx512f" in features else 8
+
+
+LANES = _lanes()
 CAN_COMPILE = not _SETTINGS.DISABLE_JIT
 Lanes: TypeAlias = Any  # it exists only in compiled code
 _VECTOR, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
