@@ -31,7 +31,7 @@ def _add_parameters(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(parser=parser)
     for parameter in fields(Config):
         flags = dict.fromkeys([f"--{parameter.name.replace('_', '-')}", f"--{parameter.name}"])
-        switch = {"nargs": "?", "const": True} if parameter.name in ("normalize", "quote", "tensorboard") else {}
+        switch = {"nargs": "?", "const": True} if parameter.name in ("normalize", "tensorboard") else {}
         meaning = (
             f"{parameter.metadata['meaning']} (default: {parameter.default if parameter.default != '' else 'none'})"
         )
@@ -187,7 +187,7 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="rebuild a run's or a sweep's report, or compare several runs")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or one sweep folder")
     report.add_argument("--out", help="the HTML file (default: RUN/report.html, or reports/comparison-HASH.html)")
-    report.add_argument("--quote", nargs="?", const=True, help=PARAMETERS["quote"].metadata["meaning"])
+    report.add_argument("--quote", help=PARAMETERS["quote"].metadata["meaning"])
     report.set_defaults(act=_report)
 
     export = commands.add_parser("export", help="write LaTeX tables and PDF figures for a paper")

@@ -74,6 +74,8 @@ def _absolute(config: Config) -> Config:
     paths: dict[str, Any] = {"out": absolute(config.out), "data_dir": absolute(config.data_dir)}
     if isinstance(config.corpus, str) and config.corpus not in BUILT_IN:
         paths["corpus"] = absolute(config.corpus)
+    if config.backbone and Path(config.backbone).expanduser().is_dir():  # and not a name on the Hub
+        paths["backbone"] = absolute(config.backbone)
     plugins = [absolute(name) if name.endswith(".py") else name for name in split_list(config.plugins)]
     return replace(config, **paths, plugins=",".join(plugins), retrain="")
 

@@ -7,6 +7,7 @@ __all__ = ['as_text', 'errors_to', 'Compare', 'Scrub', 'sample_classes', 'Sample
 
 # %% ../../nbs/explorer/00_browse.ipynb #715a7ec6
 import math
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -41,7 +42,9 @@ def errors_to(message: widgets.HTML) -> Iterator[None]:
     try:
         yield
     except GltmnError as error:
-        message.value += as_text(str(error), "color: #CC3311")
+        message.value += f"<div>{as_text(str(error), 'color: #CC3311')}</div>"
+    except Exception:  # a bug, in a user's model or here, which keeps its traceback
+        message.value += f"<div>{as_text(traceback.format_exc(), 'color: #CC3311; font-family: monospace')}</div>"
 
 # %% ../../nbs/explorer/00_browse.ipynb #7f8ac2b6
 def _figures(runs: list[Run]) -> Iterator[tuple[str, Callable[[Any], Figure], object]]:

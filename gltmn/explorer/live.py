@@ -23,7 +23,7 @@ from ..analysis.style import NEUTRAL, class_colours, model_line
 from ..catalogue import model_names
 from ..config.parameters import Config, is_documents
 from ..config.presets import BUILT_IN
-from ..experiment import Plan
+from ..experiment import Plan, unread_warnings
 from .browse import as_text, errors_to
 from ..metrics import read_log
 from ..models.learner import MemoryState, mixture_of
@@ -32,6 +32,7 @@ from ..runs.recorder import Step
 # %% ../../nbs/explorer/01_live.ipynb #b5081b0c
 _FOR_CLASSES = {"languages": "en,fr,cs", "lam": "5000", "fragments": "30"}
 _FOR_DOCUMENTS = {"text_field": "text", "time_field": "", "label_field": "", "max_tokens": "200k"}
+_CONTROLS = {"corpus": "words", **_FOR_CLASSES, **_FOR_DOCUMENTS, "period": "5000", "hidden": "32", "seed": "0"}
 
 
 def _memory(step: Step) -> MemoryState | None:
@@ -51,7 +52,7 @@ def _picture(plan: Plan, step: Step, losses: list[float], lately: np.ndarray) ->
     modules = discs(placement, np.array(memory.weights), max(abs(lately).max(), 0.3), {})
     return view(stage(modules, served, max(len(memory.stm), len(memory.ltm))), loss, key(classes))
 
-# %% ../../nbs/explorer/01_live.ipynb #c777b216
+# %% ../../nbs/explorer/01_live.ipynb #7c7f5448
 class Live(widgets.VBox):  # type: ignore[misc]
     """Controls for a run under `folder`. `finished` is called when one ends."""
 
@@ -59,8 +60,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
 
     def __init__(self, folder: Path, finished: Callable[[], None]) -> None:
         self.folder, self.finished, self.stopping = folder, finished, threading.Event()
-        texts = {"corpus": "words", **_FOR_CLASSES, **_FOR_DOCUMENTS, "period": "5000", "hidden": "32", "seed": "0"}
-        self.controls = {name: widgets.Text(value, description=name) for name, value in texts.items()}
+        self.controls = {name: widgets.Text(value, description=name) for name, value in _CONTROLS.items()}
         self.controls["models"] = widgets.Dropdown(options=model_names(), description="model")
         self.controls["corpus"].observe(lambda _: self._show_controls(), "value")
         self._show_controls()
@@ -70,9 +70,9 @@ class Live(widgets.VBox):  # type: ignore[misc]
         )
         self.start.on_click(lambda _: self._begin())
         self.stop.on_click(lambda _: self.stopping.set())
-        self.status, self.figure = widgets.HTML(), widgets.HTML()
+        self.notes, self.status, self.figure = widgets.HTML(), widgets.HTML(), widgets.HTML()
         controls = widgets.Box(list(self.controls.values()), layout={"flex_flow": "row wrap"})
-        super().__init__([controls, widgets.HBox([self.start, self.stop]), self.status, self.figure])
+        super().__init__([controls, widgets.HBox([self.start, self.stop]), self.notes, self.status, self.figure])
 
     def _corpus(self) -> str:
         corpus = str(self.controls["corpus"].value)
@@ -97,7 +97,8 @@ class Live(widgets.VBox):  # type: ignore[misc]
                 self.status.value = "Another explorer in this kernel is training. Stop it first."
             return
         Live.training = self
-        self.start.disabled, self.stop.disabled, self.status.value = True, False, ""
+        self.start.disabled, self.stop.disabled = True, False
+        self.notes.value = self.status.value = self.figure.value = ""
         self.stopping.clear()
         self.thread = threading.Thread(target=self._work, daemon=True)
         self.thread.start()
@@ -107,6 +108,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
             with errors_to(self.status):
                 plan = Plan(self._config(), self.folder)
                 with plan.claim():
+                    self._show_notes(plan)
                     done = not plan.unfinished() or self._train(plan)
                 self.status.value = as_text(
                     f"{'Finished' if done else 'Stopped. Start resumes from here'}: {plan.folder}"
@@ -115,6 +117,13 @@ class Live(widgets.VBox):  # type: ignore[misc]
                     self.finished()
         finally:
             Live.training, self.start.disabled, self.stop.disabled = None, False, True
+
+    def _show_notes(self, plan: Plan) -> None:
+        """What the command would print first, but for warnings about controls that nobody has touched."""
+        untouched = [name for name, usual in _CONTROLS.items() if self.controls[name].value == usual]
+        idle = unread_warnings([*untouched, "data_dir"], list(plan.models.values()))
+        warnings = [f"Warning: {warning}" for warning in plan.warnings() if warning not in idle]
+        self.notes.value = as_text("\n".join([*plan.stream.notes, *warnings]))
 
     def _train(self, plan: Plan) -> bool:
         """Whether the run reached its end."""

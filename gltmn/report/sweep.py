@@ -6,6 +6,7 @@
 __all__ = ['plot_means', 'write_sweep_report']
 
 # %% ../../nbs/report/05_sweep.ipynb #a9abc0e4
+import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..analysis.style import by_width, counted, model_lines, new_figure, short_names, two_panels
-from ..metrics import decimals
+from ..metrics import HIGHER_IS_BETTER, decimals
 from .panels import panel
 from .template import render, save_page
-from ..runs.sweep import Sweep, spell, wide
+from ..runs.sweep import SPREAD, Sweep, spell, wide
 
 # %% ../../nbs/report/05_sweep.ipynb #1f624223
 _BODY = """
@@ -32,8 +33,8 @@ _BODY = """
   {% endfor %}</tbody>
 </table></div>
 {% endif %}{% endmacro %}
-<p class="note">{{ method }} Lower is better, except for transfer. ± is half a 95% confidence interval over seeds,
-  from Student's t; one seed gives none. Intervals are not corrected for the number of comparisons.</p>
+<p class="note">{{ method }} Lower is better, except for transfer. {{ spread }}
+  Intervals are from Student's t, and are not corrected for the number of comparisons.</p>
 {% if missing.rows %}<h2>Trials with no result</h2>
 {{ frame(missing, "They are left out of everything below.") }}{% endif %}
 {% for stream in streams %}
@@ -73,29 +74,39 @@ def plot_means(means: pd.DataFrame) -> Figure:
             ax.set(xlabel=metric.replace("_", " "), ylim=(0.4 - len(rows), 0.6))
     return figure
 
-# %% ../../nbs/report/05_sweep.ipynb #fe41575c
+# %% ../../nbs/report/05_sweep.ipynb #9097e78b
+def _lead(best: pd.Series, second: pd.Series, differences: pd.DataFrame) -> str:
+    """Whether the `best` mean is ahead of the `second` by more than the seeds' chance."""
+    pair = {(row["model"], row["settings"]) for row in (best, second)}
+    for row in differences[(differences["metric"] == best["metric"]) & (differences["seeds"] > 1)].itertuples():
+        if {(row.model, row.settings), (row.other, row.other_settings)} == pair:
+            lead = f" Its lead over {_who(second)}, {abs(row.mean):.{decimals(row.metric)}f}, is"
+            if math.isnan(row.low):
+                return f"{lead} the same with every seed, so the seeds cannot tell whether it is chance."
+            return f"{lead} {'' if row.low * row.high > 0 else 'not '}significant at the 95% level."
+    return ""
+
+
 def _finding(means: pd.DataFrame, differences: pd.DataFrame, oracles: list[str], seeds: int) -> str:
     metric = means["metric"].iloc[0] if len(means) else ""
     rivals = means[(means["metric"] == metric) & ~means["model"].isin(oracles)]
     partial = [f"{_who(row)} ({row['seeds']} of {seeds})" for _, row in rivals[rivals["seeds"] < seeds].iterrows()]
     caveat = f" Not ranked, because seeds are missing: {', '.join(partial)}." if partial else ""
-    whole = rivals[rivals["seeds"] == seeds].sort_values("mean")
-    ranked = [row for _, row in (whole.drop_duplicates("model") if whole["model"].nunique() > 1 else whole).iterrows()]
-    if len(ranked) < 2:
+    higher = metric in HIGHER_IS_BETTER
+    whole = rivals[rivals["seeds"] == seeds].sort_values("mean", ascending=not higher, kind="stable")
+    if len(whole) < 2:
         return caveat.strip()
-    best, second = ranked[:2]
-    finding = f"Of the models that are not told the class, {_who(best)} has the lowest {metric.replace('_', ' ')}: "
-    finding += f"{spell(best)} over {counted(seeds, 'seed')}."
-    pair = {(row["model"], row["settings"]) for row in (best, second)}
-    for row in differences[(differences["metric"] == metric) & (differences["seeds"] > 1)].itertuples():
-        if {(row.model, row.settings), (row.other, row.other_settings)} == pair:
-            verdict = "significant" if row.low * row.high > 0 else "not significant"
-            finding += (
-                f" Its lead over {_who(second)}, {abs(row.mean):.{decimals(metric)}f}, is {verdict} at the 95% level."
-            )
-    return finding + caveat
+    among = "Of the models that are not told the class, " if len(rivals) < (means["metric"] == metric).sum() else ""
+    extreme, digits = f"the {'highest' if higher else 'lowest'} {metric.replace('_', ' ')}", decimals(metric)
+    best, *others = (row for _, row in whole.iterrows())
+    if tied := [_who(row) for row in others if f"{row['mean']:.{digits}f}" == f"{best['mean']:.{digits}f}"]:
+        names = f"{', '.join([_who(best), *tied[:-1]])} and {tied[-1]}"
+        return f"{among}{names} tie for {extreme}: {best['mean']:.{digits}f}.{caveat}"
+    second = next((row for row in others if row["model"] != best["model"]), others[0])
+    result = f"{among}{_who(best)} has {extreme}: {spell(best)} over {counted(seeds, 'seed')}."
+    return result + _lead(best, second, differences) + caveat
 
-
+# %% ../../nbs/report/05_sweep.ipynb #2b677fd7
 def _cells(table: pd.DataFrame) -> dict[str, Any]:
     table = table.drop(columns="stream", errors="ignore")
     text = table.columns.get_loc("seeds") if "seeds" in table else len(table.columns)
@@ -115,7 +126,7 @@ def _stream(
         "search": _cells(wide(search)),
     }
 
-# %% ../../nbs/report/05_sweep.ipynb #3d1e3385
+# %% ../../nbs/report/05_sweep.ipynb #ed60c424
 def _command(about: dict[str, Any]) -> str:
     grid = "; ".join(
         shlex.join(f"{name}={','.join(values)}" for name, values in grid.items()) for grid in about["grids"]
@@ -128,21 +139,23 @@ def _command(about: dict[str, Any]) -> str:
     )
 
 
+def _method(about: dict[str, Any]) -> str:
+    seeds, dev_seeds = (", ".join(map(str, about[name])) for name in ("seeds", "dev_seeds"))
+    if not dev_seeds:
+        return f"Every combination ran with the seeds {seeds}. None was chosen: give dev_seeds to choose on other text."
+    return f"Settings were chosen by {about['choose_by']} on the seeds {dev_seeds}, and are reported on {seeds}."
+
+
 def write_sweep_report(folder: str | Path, out: str | Path | None = None) -> Path:
     """Write the report of the sweep in `folder`, and return its path."""
     sweep = Sweep(folder)
     about, tables = sweep.about, (sweep.means(), sweep.differences(), sweep.means("dev"))
-    seeds, dev_seeds = (", ".join(map(str, about[name])) for name in ("seeds", "dev_seeds"))
-    method = (
-        f"Every combination ran with the seeds {seeds}. None was chosen: give dev_seeds to choose on other streams."
-    )
-    if dev_seeds:
-        method = f"Settings were chosen by {about['choose_by']} on the seeds {dev_seeds}, and are reported on {seeds}."
     missing = sweep.table.loc[sweep.table["perplexity"].isna(), ["stage", "model", "settings", "seed", "error"]]
     page = render(
         _BODY,
         title=sweep.path.resolve().name,
-        method=method,
+        method=_method(about),
+        spread=SPREAD,
         missing=_cells(missing.astype(object).fillna("Not finished.")),
         streams=[
             _stream(name, sweep, *(table[table["stream"] == name] for table in tables))
