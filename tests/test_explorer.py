@@ -13,11 +13,13 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import BIN, ROOT, TINY
 from playwright.sync_api import expect
 
 from gltmn.experiment import Config, run
 from gltmn.explorer.app import Explorer
+from gltmn.extend import Learner, model
 from gltmn.runs.folder import Run
 
 expect.set_options(timeout=90_000)
@@ -179,3 +181,34 @@ def test_a_path_that_the_command_printed_opens_from_a_notebook(finished, monkeyp
     monkeypatch.chdir("nbs")
     for printed in ("reports/mine", "reports/mine/report.html"):
         assert Run(printed).classes == finished.classes and Explorer(printed).models.value == "gltmn"
+
+
+def train_live(**controls):
+    live = Explorer().live
+    for name, value in controls.items():
+        live.controls[name].value = value
+    live.start.click()
+    live.thread.join()
+    return live
+
+
+def test_a_live_run_shows_its_notes_its_warnings_and_its_crash():
+    @model("fragile", reads=())
+    class Fragile(Learner):
+        def __init__(self, spec):
+            self.vocabulary, self.batches = spec.vocabulary, 0
+
+        def predict(self, inputs):
+            return torch.zeros(*inputs.shape, self.vocabulary).log_softmax(2)
+
+        def learn(self, targets):
+            self.batches += 1
+            if self.batches == 8:
+                raise KeyError("<lost>")
+
+    Path("notes.jsonl").write_text('{"text": ""}\n' + '{"text": "a note of some length"}\n' * 100)
+    live = train_live(corpus="notes.jsonl", models="fragile", hidden="9")
+    assert "KeyError" in live.status.value and "&lt;lost&gt;" in live.status.value and "in learn" in live.status.value
+    assert not live.start.disabled and "Documents: 100" in live.notes.value and "null or empty: 1" in live.notes.value
+    assert "hidden has no effect" in live.notes.value and "cannot resume" in live.notes.value
+    assert "period" not in live.notes.value and "data_dir" not in live.notes.value

@@ -1,14 +1,18 @@
 """Sweeps, on real clusters on loopback."""
 
 import os
+import re
 import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from queue import Queue
+from tempfile import mkdtemp
+from types import SimpleNamespace
 
 import dask
 import pandas as pd
@@ -21,7 +25,10 @@ from gltmn.cli import main
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.extend import memory_policy
+from gltmn.report.sweep import write_sweep_report
+from gltmn.runs.sweep import save_sweep
 from gltmn.sweep import Sweep, sweep
+from gltmn.trials import workers
 from gltmn.trials.workers import Pool, local_pool
 
 
@@ -265,3 +272,41 @@ def test_a_local_cluster_leaves_the_environment_as_it_was(monkeypatch):
     with local_pool("cpu", 1, 1, 1e6) as pool:
         assert pool.client.submit(os.getenv, "MKL_NUM_THREADS").result() == "1"
     assert dict(os.environ) == before
+
+
+def stored_sweep(results):
+    """The report and the summary of a sweep with these bits a byte, by model and seed."""
+    trial = {"stage": "report", "stream": "", "settings": "", "error": None, "perplexity": 4.0}
+    trials = [
+        trial | {"model": model, "seed": seed, "bits_per_byte": bits}
+        for model, values in results.items()
+        for seed, bits in enumerate(values)
+    ]
+    save_sweep(Path(), {"given": {}, "grids": [], "seeds": [0, 1, 2], "dev_seeds": [], "oracles": []}, trials)
+    return write_sweep_report(".").read_text(encoding="utf-8"), Sweep(".").summary()
+
+
+def test_identical_seeds_give_no_interval_and_no_significance():
+    page, summary = stored_sweep({"ngram": [2.1] * 3, "counting": [2.3] * 3})
+    assert "ngram has the lowest bits per byte: 2.100 over 3 seeds" in page and "the same with every seed" in page
+    assert not re.search(r"± \d|\d\*|significant", page + summary)
+    assert Sweep(".").differences()[["low", "high"]].isna().all(axis=None)
+
+
+def test_a_tie_has_no_winner():
+    page, _ = stored_sweep({"a": [2.0, 2.2, 2.4], "worse": [3.0, 3.1, 3.3], "b": [2.2, 2.4, 2.0001]})
+    assert "a and b tie for the lowest bits per byte: 2.200." in page and "has the lowest" not in page
+
+
+def test_a_backbones_relative_path_reaches_workers_that_work_elsewhere(monkeypatch):
+    from backbones import save_backbone
+
+    def train_elsewhere(configs):
+        with chdir(mkdtemp(dir=".")):
+            for config in configs:
+                run(config, report=False)
+        return [(number, None) for number in range(len(configs))]
+
+    monkeypatch.setattr(workers, "existing_pool", lambda _: nullcontext(SimpleNamespace(train=train_elsewhere)))
+    config = Config(corpus=["abc abd", "abe"], backbone=save_backbone("backbone"), models="frozen", device="cpu")
+    assert sweep(config, seeds=0, scheduler="elsewhere", report=False).table["bits_per_byte"].notna().all()
