@@ -308,5 +308,6 @@ def test_a_backbones_relative_path_reaches_workers_that_work_elsewhere(monkeypat
         return [(number, None) for number in range(len(configs))]
 
     monkeypatch.setattr(workers, "existing_pool", lambda _: nullcontext(SimpleNamespace(train=train_elsewhere)))
-    config = Config(corpus=["abc abd", "abe"], backbone=save_backbone("backbone"), models="frozen", device="cpu")
+    sizes = {"steps": 1, "lookback": 20, "device": "cpu"}
+    config = Config(corpus=["abc abd", "abe"], backbone=save_backbone("backbone"), models="frozen", **sizes)
     assert sweep(config, seeds=0, scheduler="elsewhere", report=False).table["bits_per_byte"].notna().all()
