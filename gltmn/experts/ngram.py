@@ -5,27 +5,22 @@
 # %% auto #0
 __all__ = ['NGram']
 
-# %% ../../nbs/experts/06_ngram.ipynb #99275cfb
+# %% ../../nbs/experts/06_ngram.ipynb #c618f58d
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.jit import Doubles, Floats, Integers, compiled, in_place, inlined
 from ..core.state import State, nest, part
 from gltmn.experts.counts import (
     TOKEN,
     TOKEN_BITS,
     Counts,
-    Doubles,
-    Floats,
-    Integers,
     Table,
-    compiled,
     find_block,
     find_entry,
     find_slot,
-    in_place,
     increment,
-    inlined,
     prefetch,
     suffix_hashes,
 )

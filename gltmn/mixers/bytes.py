@@ -5,29 +5,24 @@
 # %% auto #0
 __all__ = ['find_patterns', 'ByteMixer']
 
-# %% ../../nbs/mixers/05_bytes.ipynb #6d66290b
+# %% ../../nbs/mixers/05_bytes.ipynb #cbda61bb
 import math
 
 import numpy as np
 import torch
 
+from ..core.jit import Doubles, Floats, Integers, compiled, in_place, inlined
 from ..core.state import State, nest, part
 from gltmn.experts.counts import (
     ODD,
     TOKEN,
     TOKEN_BITS,
     Counts,
-    Doubles,
-    Floats,
-    Integers,
     Table,
-    compiled,
     extend_hash,
     find_block,
     find_slot,
-    in_place,
     increment,
-    inlined,
     prefetch,
 )
 
