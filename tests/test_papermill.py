@@ -13,7 +13,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from helpers import BIN, ROOT, TINY, flags
+from helpers import BIN, ROOT, TINY
 from nbclient import NotebookClient
 
 from gltmn.experiment import Config
@@ -25,7 +25,23 @@ ENVIRONMENT["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 
 @pytest.fixture(autouse=True)
 def _notebooks(_work_in_a_temporary_folder):
-    shutil.copytree(ROOT / "nbs", "nbs")
+    for name in ("run", "sweep", "analysis/weights"):
+        (copy := Path("nbs", f"{name}.ipynb")).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / copy, copy)
+    Path("settings.ini").touch()  # which makes this a checkout
+
+
+def progress_notebook(tags):
+    """It tells of its progress as a run does, and does not load PyTorch."""
+    code = """from gltmn.core.progress import Progress, say
+say(f"{batches} batches")
+progress = Progress("lstm", batches)
+for _ in range(batches):
+    progress.step(1.0)
+progress.close()"""
+    cells = [nbformat.v4.new_code_cell("batches = 10", metadata={"tags": tags}), nbformat.v4.new_code_cell(code)]
+    kernel = {"name": "python3", "display_name": "python3", "language": "python"}
+    return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
 
 
 def in_terminal(command):
@@ -45,7 +61,15 @@ def test_the_literal_command():
     """The command is exactly the README's. To keep it short, the copy of the notebook has smaller defaults."""
     notebook = Path("nbs/run.ipynb")
     text = notebook.read_text()
-    for name, value in {"lam": 200, "fragments": 5, "hidden": 8, "stm": 2, "max_modules": 3}.items():
+    for name, value in {
+        "lam": 200,
+        "fragments": 2,
+        "languages": "'en,cs'",
+        "hidden": 8,
+        "embedding": 8,
+        "stm": 2,
+        "max_modules": 3,
+    }.items():
         text = text.replace(f'"{name} = ', f'"{name} = {value}  # ')
     notebook.write_text(text)
 
@@ -69,31 +93,23 @@ def test_bad_input_is_one_line(arguments, message):
 
 
 def test_other_notebooks_are_left_to_papermill():
-    status, screen = in_terminal("papermill nbs/00_errors.ipynb")
+    nbformat.write(progress_notebook(["parameters"]), "theirs.ipynb")
+    status, screen = in_terminal("papermill theirs.ipynb")
     assert status == 2 and "Missing argument 'OUTPUT_PATH'" in screen and not Path("reports").exists()
 
 
-def test_a_named_output_off_a_terminal(corpus):
-    parameters = [word for flag in flags(**TINY, corpus=corpus, models="lstm") for word in ("-p", *flag[2:].split("="))]
-    done = subprocess.run(
-        ["papermill", "nbs/run.ipynb", "out.ipynb", *parameters],
-        env=ENVIRONMENT,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert (
-        done.stderr.count(" left, ") == 5 and Path("out.ipynb").exists() and not list(Path("reports").glob("*.ipynb"))
-    )
+def test_a_named_output_off_a_terminal():
+    nbformat.write(progress_notebook(["parameters", "gltmn"]), "ours.ipynb")
+    command = ["papermill", "ours.ipynb", "out.ipynb", "-p", "batches", "20"]
+    done = subprocess.run(command, env=ENVIRONMENT, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0 and "20 batches" in done.stderr and done.stderr.count(" left, ") == 5, done.stderr
+    assert Path("out.ipynb").exists() and not Path("reports").exists()
 
 
-def test_any_other_kernel_shows_progress_in_the_cell(corpus):
-    settings = TINY | {"corpus": str(corpus), "models": "lstm"}
-    code = nbformat.v4.new_code_cell(f"from gltmn.experiment import *\nrun(Config(**{settings}), report=False)")
-    (cell,) = NotebookClient(nbformat.v4.new_notebook(cells=[code])).execute(env=ENVIRONMENT).cells
+def test_any_other_kernel_shows_progress_in_the_cell():
+    cell = NotebookClient(progress_notebook([])).execute(env=ENVIRONMENT).cells[-1]
     shown = "".join(output.get("text", "") for output in cell.outputs)
-    assert "3,600 tokens" in shown and "100%|" in shown
+    assert "10 batches" in shown and "100%|" in shown
 
 
 def test_an_analysis_notebook_takes_a_run_folder(finished):
