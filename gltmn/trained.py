@@ -84,9 +84,11 @@ class _Loaded:
         return learner
 
     def _copy(self, label: str | None) -> Any:
-        learner = self._restore(deepcopy(self.learner.state_dict()))
+        learner = self._restore(state := deepcopy(self.learner.state_dict()))
         if hasattr(learner, "eval"):
             learner.eval()
+        if self._model.entry.on_backbone:
+            learner.load_state_dict(state)  # `eval` clears the lookback, for probes
         return self._told(learner, label)
 
     def save(self, folder: str | Path) -> Path:

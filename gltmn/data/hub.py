@@ -8,7 +8,7 @@ __all__ = ['loading', 'Source', 'find_backbone']
 # %% ../../nbs/data/04_hub.ipynb #475e3eb1
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from ..core.seeding import process_lock
 from ..errors import InputError
 
 # %% ../../nbs/data/04_hub.ipynb #aac3e19b
@@ -51,22 +52,23 @@ def _download(name: str, patterns: list[str], revision: str | None) -> Path:
         problem = "is not a folder, or a model on the Hugging Face Hub. If it is private, log in with: hf auth login"
     except errors.LocalEntryNotFoundError:
         problem = "is not in the cache, and the Hugging Face Hub cannot be reached. Connect once, or give a folder."
-    except OSError as error:
-        problem = f"cannot be downloaded: {_first_line(error)}"
+    except Exception as error:  # such as a proxy's refusal, whose class belongs to the Hub's HTTP library
+        with suppress(OSError):
+            return Path(snapshot_download(name, revision=revision, local_files_only=True, **files))
+        problem = f"is not in the cache, and cannot be downloaded: {type(error).__name__}: {_first_line(error)}"
     raise InputError(f"The backbone {name} {problem}")
 
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
-
+# %% ../../nbs/data/04_hub.ipynb #2c832ec2
 @contextmanager
 def loading(name: str, what: str) -> Iterator[None]:
-    """Turn a failure of `transformers` to read a part of a backbone into one line."""
+    """Let `transformers` read a part of a backbone, in one thread at a time, and turn a failure into one line."""
     try:
-        yield
-    except InputError:
-        raise
+        with process_lock:
+            yield
     except Exception as error:  # its readers are in several libraries, one of which raises plain Exceptions
         raise InputError(f"The {what} of the backbone {name} cannot be loaded: {_first_line(error)}") from None
 
@@ -111,6 +113,8 @@ class Source:
             tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes from no files at all
             raise InputError(f"The backbone {self.name} has no tokenizer. Save one beside it, with save_pretrained.")
+        if not tokenizer.is_fast:
+            raise InputError(f"The tokenizer of {self.name} has no tokenizer.json, so its bytes cannot be counted.")
         if len(tokenizer) > self.vocabulary_size:
             raise InputError(
                 f"The tokenizer of {self.name} has {len(tokenizer):,} tokens, "
@@ -124,7 +128,7 @@ class Source:
         from transformers import AutoModelForCausalLM
 
         with loading(self.name, "configuration"), torch.device("meta"):
-            return AutoModelForCausalLM.from_config(self.config, trust_remote_code=False)
+            return AutoModelForCausalLM.from_config(self.config, dtype=torch.float32, trust_remote_code=False)
 
     @cached_property
     def weights(self) -> list[Path]:

@@ -6,7 +6,9 @@
 __all__ = ['UNKNOWN', 'BYTES', 'Vocabulary', 'Subwords']
 
 # %% ../../nbs/data/05_vocabulary.ipynb #7bb8356d
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -16,6 +18,7 @@ from numpy.typing import NDArray
 
 from .hub import Source, find_backbone
 from .text import split_words
+from ..errors import InputError
 
 # %% ../../nbs/data/05_vocabulary.ipynb #38265128
 UNKNOWN = "<unk>"
@@ -23,7 +26,7 @@ UNKNOWN = "<unk>"
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The tokens that a model knows. A token's id is its place in `tokens`."""
+    """The tokens that a model knows. A token's id is its index in `tokens`."""
 
     level: str
     tokens: list[str]
@@ -37,16 +40,22 @@ class Vocabulary:
         return np.fromiter((index.get(token, other) for token in tokens), np.int32, len(tokens))
 
     def encode(self, text: str) -> NDArray[np.int32]:
-        """The ids of `text`. An unknown word is `<unk>`, and an unknown character -1."""
+        """The ids of `text`. An unknown word is `<unk>`, and an unknown character or class -1."""
         if self.level == "byte":
             return np.frombuffer(text.encode(errors="replace"), np.uint8).astype(np.int32)
-        return self.ids(text if self.level == "char" else split_words(text))
+        if self.level == "word":
+            return self.ids(split_words(text))
+        return self.ids([text] if self.level == "class" else text)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """The text of `ids`. Bytes that are not a whole character become U+FFFD."""
+    def spell(self, ids: Iterable[int]) -> bytes:
+        """The UTF-8 bytes that `ids` stand for."""
         if self.level == "byte":
-            return bytes(map(int, ids)).decode(errors="replace")
-        return ("" if self.level == "char" else " ").join(self.tokens[number] for number in ids)
+            return bytes(map(int, ids))
+        return ("" if self.level == "char" else " ").join(self.tokens[n] for n in ids).encode(errors="replace")
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of `ids`. Bytes that are not a whole character become U+FFFD."""
+        return self.spell(ids).decode(errors="replace")
 
     @property
     def line_break(self) -> int:
@@ -56,12 +65,13 @@ class Vocabulary:
 
 BYTES = Vocabulary("byte", [chr(byte) for byte in range(256)])
 
-# %% ../../nbs/data/05_vocabulary.ipynb #2cca7784
+# %% ../../nbs/data/05_vocabulary.ipynb #000f543b
 @dataclass(frozen=True)
 class Subwords(Vocabulary):
-    """The tokens of a backbone's `tokenizer`."""
+    """The tokens of a backbone's `tokenizer`, and the bytes (`pieces`) of each."""
 
     tokenizer: Any = field(compare=False, repr=False)
+    pieces: list[bytes] = field(compare=False, repr=False)
     start: int
 
     @staticmethod
@@ -70,11 +80,11 @@ class Subwords(Vocabulary):
 
     def encode(self, text: str) -> NDArray[np.int32]:
         text = text.encode(errors="replace").decode()  # a tokenizer refuses half a surrogate pair
-        ids = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
-        return np.array(ids, np.int32)
+        self.tokenizer.encode_special_tokens = True  # as text; a pickled tokenizer forgets this
+        return np.array(self.tokenizer.encode(text, add_special_tokens=False).ids, np.int32)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+    def spell(self, ids: Iterable[int]) -> bytes:
+        return b"".join(self.pieces[number] for number in ids)
 
     @property
     def line_break(self) -> int:
@@ -83,16 +93,50 @@ class Subwords(Vocabulary):
     @cached_property
     def spellings(self) -> list[str]:
         """The text of each token or, if that is not whole characters, its name."""
-        texts = (self.decode([number]) for number in range(len(self)))
+        texts = (piece.decode(errors="replace") for piece in self.pieces)
         return [
             text if text and "\ufffd" not in text else name or "?"
             for text, name in zip(texts, self.tokens, strict=True)
         ]
 
+# %% ../../nbs/data/05_vocabulary.ipynb #47059208
+_NO_ADDED_SPACE: dict[str, dict[str, Any]] = {
+    "Prepend": {"prepend": ""},
+    "Metaspace": {"prepend_scheme": "never"},
+    "ByteLevel": {"add_prefix_space": False},
+    "Strip": {"start": 0},
+}
+
+
+def _without_added_space(tokenizer: Any) -> Any:
+    """A copy of a `tokenizers.Tokenizer` that adds nothing to a text, and cuts nothing off."""
+    layout = json.loads(tokenizer.to_str(), object_hook=lambda step: step | _NO_ADDED_SPACE.get(step.get("type"), {}))
+    return type(tokenizer).from_str(json.dumps(layout | {"truncation": None, "padding": None}))
+
+# %% ../../nbs/data/05_vocabulary.ipynb #517f39d0
+def _piece(text: str, name: str, byte_of: dict[str, int]) -> bytes:
+    """The bytes of the token of this `name`, which decodes to `text`."""
+    if "\ufffd" not in text or "\ufffd" in name:
+        return text.encode()
+    return bytes.fromhex(name[3:5]) if re.fullmatch("<0x..>", name) else bytes(byte_of[letter] for letter in name)
+
 
 @lru_cache(maxsize=1)
 def _subwords(source: Source) -> Subwords:
-    tokenizer, size = source.tokenizer, source.vocabulary_size  # a model may have more outputs than there are tokens
-    tokens = [token or "" for token in tokenizer.convert_ids_to_tokens(range(size))]
-    starts = (tokenizer.bos_token_id, tokenizer.eos_token_id, *tokenizer.encode("\n", add_special_tokens=False), 0)
-    return Subwords("subword", tokens, tokenizer, next(start for start in starts if start is not None))
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    given, ids = source.tokenizer, range(source.vocabulary_size)  # a model may have more outputs than there are tokens
+    tokenizer = _without_added_space(given.backend_tokenizer)
+    tokens = [tokenizer.id_to_token(n) or "" for n in ids]
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}  # type: ignore[no-untyped-call]
+    pieces = [_piece(tokenizer.decode([n], skip_special_tokens=False), tokens[n], byte_of) for n in ids]
+    if given.unk_token_id not in (None, given.bos_token_id, given.eos_token_id):
+        pieces[given.unk_token_id] = b""
+    starts = (given.bos_token_id, given.eos_token_id, *tokenizer.encode("\n", add_special_tokens=False).ids, 0)
+    subwords = Subwords("subword", tokens, tokenizer, pieces, next(start for start in starts if start is not None))
+    if subwords.spell(subwords.encode("\n \n")) != b"\n \n":
+        raise InputError(
+            f"The tokenizer of {source.name} does not keep spaces and line breaks, so its tokens are not the text. "
+            "Choose another backbone."
+        )
+    return subwords

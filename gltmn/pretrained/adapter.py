@@ -15,20 +15,27 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from ..core.adam import Adam
+from ..core.seeding import process_lock
 from ..core.state import State, nest, part
+from ..errors import InputError
 from ..experts.interface import uniform
 from .backbone import Backbone
 
 # %% ../../nbs/pretrained/01_adapter.ipynb #b8aef772
+_LEFT_ALONE = ("mixer.out_proj", "mamba.out_proj")
+
+
 class Adapter:
     """The matrices A (`down`) and B (`up`) for these `layers`, which are weights by name."""
 
     def __init__(self, layers: Mapping[str, Tensor], rank: int, lr: float, seed: int) -> None:
         generator, self.down, self.up = torch.Generator().manual_seed(seed), {}, {}
-        for name, weight in layers.items():
-            outputs, inputs = weight.shape
-            self.down[name] = nn.Parameter(uniform((rank, inputs), 1 / math.sqrt(inputs), generator).to(weight.device))
-            self.up[name] = nn.Parameter(torch.zeros(outputs, rank, device=weight.device))
+        with process_lock:  # another thread may be loading a backbone, and have changed the default type
+            for name, weight in layers.items():
+                outputs, inputs = weight.shape
+                bound = 0 if name.endswith(_LEFT_ALONE) else 1 / math.sqrt(inputs)
+                self.down[name] = nn.Parameter(uniform((rank, inputs), bound, generator).to(weight.device))
+                self.up[name] = nn.Parameter(torch.zeros(outputs, rank, device=weight.device))
         self.parameters = nest(down=dict(self.down), up=dict(self.up))
         self.adam = Adam(self.parameters, lr, momentum=0.0)
 
@@ -54,13 +61,16 @@ def step(adapters: Sequence[Adapter], logits: Tensor, error: Tensor, clip: float
         adapter.adam.step([gradient / divisor for gradient in own])
         adapter.adam.optimiser.zero_grad()
 
-# %% ../../nbs/pretrained/01_adapter.ipynb #5ce7fc7f
+# %% ../../nbs/pretrained/01_adapter.ipynb #b6b91f35
 def write_peft(adapters: Sequence[Adapter], backbone: Backbone, folder: Path) -> None:
     """Write the sum of `adapters` to `folder`, for `PeftModel.from_pretrained`."""
     from peft import LoraConfig
 
     tensors: State = {}
-    for name in backbone.layers:
+    layers = [name for name in backbone.layers if not name.endswith(_LEFT_ALONE)]
+    if any(one.up[name].any() for one in adapters for name in backbone.layers.keys() - layers):
+        raise InputError("This adapter changes a Mamba block's out_proj, which peft cannot load. Train it afresh.")
+    for name in layers:
         down, up = torch.cat([one.down[name] for one in adapters]), torch.cat([one.up[name] for one in adapters], 1)
         tensors |= nest(**{f"base_model.model.{name}": {"lora_A.weight": down, "lora_B.weight": up}})
     LoraConfig(
@@ -69,7 +79,7 @@ def write_peft(adapters: Sequence[Adapter], backbone: Backbone, folder: Path) ->
         revision=backbone.source.revision or None,
         r=len(down),
         lora_alpha=len(down),
-        target_modules=list(backbone.layers),
+        target_modules=layers,
         fan_in_fan_out=not isinstance(backbone.model.get_submodule(name), nn.Linear),
     ).save_pretrained(str(folder))
     save_file({name: value.detach().cpu() for name, value in tensors.items()}, folder / "adapter_model.safetensors")

@@ -13,16 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..core.jit import Floats, Integers, compiled
 from ..core.state import State, nest, part
 from gltmn.experts.counts import (
     ODD,
     TOKEN,
     TOKEN_BITS,
     Counts,
-    Floats,
-    Integers,
     Table,
-    compiled,
     find_block,
     find_slot,
     increment,

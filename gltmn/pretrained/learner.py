@@ -24,7 +24,16 @@ from ..experts.interface import ModuleSpec
 from ..models.cache import CacheSettings
 from ..models.learner import NeuralLearner
 from .adapter import Adapter, step
-from .backbone import Backbone, Reading, check_identity, identity_state, linear_weights, load_backbone
+from gltmn.pretrained.backbone import (
+    Backbone,
+    Reading,
+    check_adaptable,
+    check_identity,
+    expert_weights,
+    identity_state,
+    linear_weights,
+    load_backbone,
+)
 
 # %% ../../nbs/pretrained/02_learner.ipynb #0acd2c68
 def keep_recent(sequence: Tensor, length: int) -> Tensor:
@@ -200,7 +209,10 @@ class BackboneSettings(Settings):
     def cost(self, spec: ModuleSpec, backward: bool = False) -> Cost:
         """The cost of reading a batch, and perhaps of a `backward` pass."""
         layers, passes = linear_weights(self.source.skeleton).values(), 2 if backward else 1
-        body, outputs = sum(weight.numel() for weight in layers), sum(map(len, layers))
+        body, outputs = (
+            sum(weight.numel() for weight in layers) + expert_weights(self.source.skeleton),
+            sum(map(len, layers)),
+        )
         head, logits = self.source.skeleton.get_output_embeddings().weight.numel(), 4 * self.steps * spec.vocabulary
         activations = 4 * outputs * (4 * self.steps * passes + self.lookback)
         allocations = (
@@ -230,6 +242,8 @@ class AdapterSettings(BackboneSettings):
         return [Adapter(self.load().layers, self.rank, lr, seed + n) for n in range(count if self.rank else 0)]
 
     def cost_with(self, spec: ModuleSpec, adapters: int) -> Cost:
+        if self.rank:
+            check_adaptable(self.source)
         size = self.rank * sum(sum(weight.shape) for weight in linear_weights(self.source.skeleton).values())
         kept = Allocation(4 * size * (3 * adapters + 6), ("rank", "max_modules"))  # with Adam's moments and gradients
         return self.cost(spec, backward=self.rank > 0) + Cost((kept,))

@@ -16,11 +16,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..core.jit import Integers
 from ..core.state import State, nest, part
 from ..cost import Cost
 from ..data.vocabulary import Subwords
 from ..errors import GltmnError, InputError
-from ..experts.counts import Integers
 from ..experts.interface import ModuleSpec
 from ..models.cache import CacheSettings
 from ..models.learner import NeuralLearner
