@@ -228,6 +228,7 @@ def test_a_contexts_adapter_gives_the_same_logits_in_peft(kind, config, folders)
     for name, text in TEXTS.items():
         context, learner = trained.context(text[:300]), trained._copy(None)
         inputs = torch.from_numpy(trained.vocabulary.encode(text[:100])).long()
+        learner.eval()  # with no lookback
         learner.tracker.belief[:] = learner.tracker.ids == context
         ours = learner.predict(inputs[:, None])[:, 0]
         assert set(learner.likeliest_contexts) == {context}
