@@ -5,5 +5,20 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/core/08_package.ipynb #da039197
-__version__ = "0.2.0"
+# %% ../nbs/core/08_package.ipynb #7d47049a
+from importlib import import_module
+from typing import Any
+
+# %% ../nbs/core/08_package.ipynb #07abe0f1
+_HOMES = {
+    "GLTMN": "models.paper",
+    "Contextual": "models.contextual",
+    "recall": "models.contextual",
+    "build": "catalogue",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gltmn' has no attribute {name!r}")
+    return getattr(import_module(f"gltmn.{_HOMES[name]}"), name)

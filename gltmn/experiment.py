@@ -6,7 +6,7 @@
 __all__ = ['unread_warnings', 'model_warnings', 'check_extras', 'labels_to_retrain', 'Plan', 'report_if_possible', 'run',
            'Config']
 
-# %% ../nbs/experiments/00_experiment.ipynb #372c1120
+# %% ../nbs/experiments/00_experiment.ipynb #9c46f060
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -16,7 +16,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from .catalogue import Model, load_plugins, resolve
-from .config.parameters import PARAMETERS, RUN_PARAMETERS, Config, StreamSettings
+from .config.parameters import PARAMETERS, RUN_PARAMETERS, STREAM_PARAMETERS, Config, stream_reads
 from .config.values import split_list
 from .core.progress import Progress, say, warn
 from .cost import check_cost, pick_device
@@ -38,9 +38,9 @@ _all_ = ["Config"]
 # %% ../nbs/experiments/00_experiment.ipynb #58543bfb
 def unread_warnings(given: Collection[str], models: Sequence[Model]) -> list[str]:
     """A sentence for each `given` parameter that nothing reads, and each in brackets that its model does not."""
-    streams = [StreamSettings.of(model.values) for model in models]
-    read = set[str]().union(*(model.reads for model in models), *(stream.reads() for stream in streams))
-    always = RUN_PARAMETERS - vars(streams[0]).keys()
+    streams = [model.parameters for model in models]
+    read = set[str]().union(*(model.reads for model in models), *map(stream_reads, streams))
+    always = RUN_PARAMETERS - set(STREAM_PARAMETERS)
     labels = ", ".join(dict.fromkeys(model.label for model in models))
     warnings = [
         f"{name} has no effect with this corpus and level."

@@ -23,9 +23,9 @@ from .core.progress import warn
 from .core.seeding import seeded
 from .data.vocabulary import Subwords, Vocabulary
 from .errors import InputError, unknown
-from .models.learner import innermost, mixture_of
+from .models.learner import ensemble_of
 from .pretrained.adapter import write_peft
-from .pretrained.learner import Adapted
+from .pretrained.recall import adapters_of
 from .runs.checkpoint import load_checkpoint, save_checkpoint
 from .runs.folder import ModelRun, locate, model_runs, read_json, write_json
 from .scoring import Encoded, Score, advance, encode, learn_text, token_losses
@@ -110,13 +110,13 @@ class _Loaded:
 
     def export_adapter(self, folder: str | Path, context: int | None = None, label: str | None = None) -> Path:
         """Write the adapter, or that of a `context` or an oracle's `label`, for `peft.PeftModel.from_pretrained`."""
-        path, learner = Path(folder).expanduser(), innermost(self._told(self.learner, label))
-        if not isinstance(learner, Adapted) or not (adapters := learner.adapters_of(context)):
+        path, learner = Path(folder).expanduser(), self._told(self.learner, label)
+        if not (found := adapters_of(learner, self.classes.index(str(label)) if self._model.entry.oracle else context)):
             raise InputError(f"{self._model.label} has no adapter.")
         try:
             if path.exists() and any(path.iterdir()):
                 raise InputError(f"{path} is not empty. Choose a new folder.")
-            write_peft(adapters, learner.backbone, path)
+            write_peft(*found, path)
         except OSError as error:
             raise InputError(f"Cannot write the adapter to {path}: {error.strerror or error}.") from None
         return path
@@ -182,7 +182,7 @@ class TrainedModel(_Reading):
 
     @property
     def modules(self) -> int:
-        return mixture.modules if (mixture := mixture_of(self.learner)) else 0
+        return mixture.modules if (mixture := ensemble_of(self.learner)) else 0
 
     def sample(
         self,
@@ -203,7 +203,7 @@ class TrainedModel(_Reading):
             )
         if weights is not None and len(weights) != self.modules:
             raise InputError(f"There are {len(weights)} weights for {self.modules} modules.")
-        step = mixture.sampler(weights) if (mixture := mixture_of(learner)) else _stepper(learner)
+        step = mixture.sampler(weights) if (mixture := ensemble_of(learner)) else _stepper(learner)
         drawn = [self.vocabulary.line_break]
         for _ in range(tokens):
             logits = step(torch.full((1, self._spec.rows), drawn[-1], device=self.device))

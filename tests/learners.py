@@ -6,7 +6,7 @@ from unittest.mock import patch
 import torch
 from helpers import TINY
 
-from gltmn.catalogue import make_learner, model_names
+from gltmn.catalogue import model_names, resolve
 from gltmn.config.parameters import Config
 from gltmn.core.seeding import seeded
 from gltmn.data.text import string_lines
@@ -19,7 +19,7 @@ CPU = torch.device("cpu")
 
 
 def build(model, **changes):
-    return make_learner(Config(**TINY | changes), model, VOCABULARY, classes=2)
+    return resolve(Config(**TINY | changes), model).build(VOCABULARY, classes=2)
 
 
 def noise(batches, seed=0):

@@ -25,13 +25,16 @@ from gltmn.explorer.app import Explorer
 from gltmn.extend import Learner, model
 from gltmn.models.learner import innermost
 from gltmn.pretrained.corrections import shorten
-from gltmn.registry import backbone_models
+from gltmn.registry import built_in_models
 from gltmn.runs.checkpoint import load_checkpoint
 from gltmn.sweep import sweep
 from gltmn.trained import TrainedModel
 from gltmn.training import learn_model, learn_online
 
-MODELS = [name for name in backbone_models if "+" not in name] + ["gltmn+cache", "independent+cache"]
+MODELS = [name for name in built_in_models if "backbone" in built_in_models[name] and "+" not in name] + [
+    "gltmn+cache",
+    "independent+cache",
+]
 MODELS += ["gltmn-hybrid(rank=0)", "gltmn-hybrid(power=0,neighbours=0,ngrams=false)"]
 
 
@@ -129,7 +132,9 @@ def test_no_model_beats_the_entropy_of_noise(name, config):
 def test_the_present_adapter_learns_and_sleeping_ones_never_change(name, config):
     (learner, _, steps), before, slept, woke = start(config(name)), [], set(), set()
     for _ in steps:
-        now, present = [copy(place.adapters[0].state_dict()) for place in learner.places], set(learner.located.tolist())
+        inner = innermost(learner)
+        now = [copy(own[0].state_dict()) for own in inner.own]
+        present = {slot for slot, context in enumerate(inner.contexts) if context in inner.mixer._moved}
         for place, state in enumerate(before):
             assert same(state, now[place]) == (place not in present)
             if place not in present:
@@ -307,7 +312,7 @@ def test_a_sweep_and_the_benchmark_take_a_backbone(config):
     assert swept.failures.empty and len(swept.table) == 3 and swept.table["bits_per_byte"].is_unique
     assert len(benchmark(config("lora"), batches=2).reference) == 2
     hybrid = config("gltmn-hybrid", max_modules=6)
-    assert len(full_grown(resolve(hybrid), make_stream(hybrid)).model.places) == 5
+    assert len(full_grown(resolve(hybrid), make_stream(hybrid)).contexts) == 5
 
 
 def test_distilgpt2():

@@ -9,7 +9,7 @@ import torch
 from learners import train
 from torch.testing import assert_close
 
-from gltmn.catalogue import make_learner
+from gltmn.catalogue import resolve
 from gltmn.config.parameters import Config
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 
@@ -17,7 +17,7 @@ MODELS = [("ngram", {}), ("gltmn-hybrid", {}), ("gltmn-hybrid", {"modules": "lst
 
 
 def build(model, vocabulary=256, **changes):
-    return make_learner(Config(**{"rows": 1, "level": "byte", "device": "cpu"} | changes), model, vocabulary, 1)
+    return resolve(Config(**{"rows": 1, "level": "byte", "device": "cpu"} | changes), model).build(vocabulary, 1)
 
 
 def random_tokens(length, seed=0, vocabulary=16):

@@ -10,12 +10,12 @@ from helpers import TINY
 from learners import CPU, MODEL_NAMES, VOCABULARY, build, noise, patterns, train
 from torch.testing import assert_close
 
-from gltmn.catalogue import make_learner
+from gltmn.bench.twin import plain_twin
+from gltmn.catalogue import resolve
 from gltmn.config.parameters import Config
 from gltmn.core.seeding import seeded
 from gltmn.experts import bank, compiled_bank
 from gltmn.mixers import solver_kernels
-from gltmn.models.gltmn import plain_twin
 
 
 @pytest.mark.parametrize(
@@ -108,8 +108,8 @@ def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before, monkeypat
     ("model", "changes"),
     [
         ("gltmn", {}),
-        ("gltmn", {"iterations": 2, "clip": 0.01}),
-        ("gltmn", {"normalize": True, "stm": 3, "max_modules": 5}),
+        ("gltmn", {"clip": 0.01}),
+        ("gltmn", {"stm": 3, "max_modules": 5}),
         ("gltmn", {"max_modules": None, "layers": 1}),
         ("plastic", {"weight_steps": 100}),
     ],
@@ -120,16 +120,15 @@ def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, 
     for module in (compiled_bank, solver_kernels):
         monkeypatch.setattr(module, "CAN_COMPILE", compiled)
     settings = TINY | {"solver": "adam", "weight_steps": 10, "weight_lr": 0.01, "layers": 2, "lr": 0.01, "window": 4}
-    config = Config(**settings | changes).resolve(model)
-    tuned = make_learner(config, model, VOCABULARY, classes=2)
-    plain = plain_twin(tuned, config.values())
+    chosen = resolve(Config(**settings | changes), model)
+    plain = plain_twin(tuned := chosen.build(VOCABULARY, classes=2), chosen.values)
     batches = [(inputs, targets // 3) for inputs, targets in patterns(30)]  # quick to learn, so that errors show
     ours, theirs = train(tuned, batches), train(plain, batches)
     assert ours == pytest.approx(theirs, abs=2e-4)
     assert ours[-1] < ours[0] - 0.1
     if model == "gltmn":
-        assert plain.stm == set(tuned.memory.stm)
-        assert len(tuned.bank) == (config.max_modules or 2 + 10)
+        assert {n for n, module in enumerate(plain.modules) if module.learning} == set(tuned.memory.stm)
+        assert len(tuned.bank) == (chosen.parameters.max_modules or 2 + 10)
 
 
 def test_the_gate_and_the_dropped_modules_get_the_gradients_of_autograd():

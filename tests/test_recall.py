@@ -12,12 +12,11 @@ from torch.testing import assert_close
 
 from gltmn.analysis.contexts import context_table, delays
 from gltmn.analysis.memory import memory_history
-from gltmn.catalogue import make_learner
+from gltmn.catalogue import resolve
 from gltmn.experiment import Config, run
 from gltmn.experts.bank import Bank
 from gltmn.explorer.browse import sample_classes
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
-from gltmn.trackers.rows import BatchTracker
 from gltmn.trained import TrainedModel
 
 RECALLING = ("gltmn-recall", "gltmn-hybrid")
@@ -50,7 +49,7 @@ def test_it_grows_for_new_text_however_late_and_for_nothing_else():
     learner = build("gltmn-recall", stm=1)
     assert set(contexts(learner, story(*[0] * 20))) == {0}
     assert contexts(learner, story(1, 0, 1, 0, 1, 2, 0, 2))[4::5] == [1, 0, 1, 0, 1, 2, 0, 2]
-    assert learner.modules == 3
+    assert learner.ensemble().modules == 3
 
 
 @pytest.mark.parametrize("model", RECALLING)
@@ -78,21 +77,21 @@ def test_ltm_is_frozen_and_is_not_run(monkeypatch):
     learner, ran = build("gltmn-recall", stm=1, max_modules=20), []
     train(learner, story(*range(20), 0, batches=3))
     assert len(learner.contexts) == 20
-    before = [{name: tensor.clone() for name, tensor in c.learner.state_dict().items()} for c in learner.contexts]
+    before = [{name: tensor.clone() for name, tensor in c.state_dict().items()} for c in learner.contexts]
     forward = Bank.forward
     monkeypatch.setattr(Bank, "forward", lambda *arguments: ran.append(1) or forward(*arguments))
     train(learner, language(0, 20, seed=99))
     same = [
-        all(map(torch.equal, old.values(), c.learner.state_dict().values()))
+        all(map(torch.equal, old.values(), c.state_dict().values()))
         for old, c in zip(before, learner.contexts, strict=True)
     ]
     assert same == [False] + [True] * 19 and len(ran) < 2.5 * 20
 
 
 def test_at_its_limit_it_evicts_the_context_longest_unused():
-    learner = build("gltmn-recall", shared=1)
+    learner = build("gltmn-recall", shared=1, when_full="evict")
     assert contexts(learner, story(0, 1, 2, 0, 3, 0, 2, 1))[4::5] == [0, 1, 2, 0, 3, 0, 2, 4]
-    assert learner.modules == TINY["max_modules"]
+    assert learner.ensemble().modules == TINY["max_modules"]
 
 
 @pytest.mark.parametrize(
@@ -105,13 +104,13 @@ def test_at_its_limit_it_evicts_the_context_longest_unused():
 )
 def test_it_resumes_exactly_through_growth_and_eviction(model, changes):
     batches, broken = story(0, 1, 2, 0, 3, 1, batches=3), []
-    learner = build(model, dropout=0.2, **changes)
+    learner = build(model, dropout=0.2, when_full="evict", **changes)
     for start in range(0, len(batches), 2):
         broken += train(learner, batches[start : start + 2])
         save_checkpoint(Path("checkpoint"), learner.state_dict(), {})
-        learner = build(model, dropout=0.2, **changes)
+        learner = build(model, dropout=0.2, when_full="evict", **changes)
         learner.load_state_dict(load_checkpoint(Path("checkpoint"))[0])
-    assert broken == train(build(model, dropout=0.2, **changes), batches)
+    assert broken == train(build(model, dropout=0.2, when_full="evict", **changes), batches)
     assert learner.tracker.ids.max() >= len(learner.contexts)
 
 
@@ -154,7 +153,7 @@ def prose(letters, lines, seed=0):
 
 
 def on_one_row(model="gltmn-hybrid", **changes):
-    return make_learner(Config(**{"rows": 1, "level": "byte", "device": "cpu"} | changes), model, 256, classes=1)
+    return resolve(Config(**{"rows": 1, "level": "byte", "device": "cpu"} | changes), model).build(256, classes=1)
 
 
 def byte_batches(text, steps=200):
@@ -236,7 +235,7 @@ def test_a_small_context_that_never_returns_is_merged_unless_it_is_unlike_any_ot
 @pytest.mark.parametrize(("model", "changes"), ONE_ROW)
 def test_one_row_resumes_exactly_through_merging_growth_and_eviction(model, changes):
     batches, broken = byte_batches(two_kinds_of_message_that_meet() + "".join(SOURCES)), []
-    changes = changes | {"max_modules": 3}
+    changes = changes | {"max_modules": 3, "when_full": "evict"}
     learner, whole = on_one_row(model, **changes), on_one_row(model, **changes)
     for start in range(0, len(batches), 5):
         broken += train(learner, batches[start : start + 5])
@@ -253,24 +252,13 @@ def test_on_one_row_a_switch_changes_neither_the_past_nor_a_sleeping_context(mod
     train(learner, byte_batches("".join(SOURCES)))
     stay, leave = (byte_batches(text)[0][0] for text in (log(DISK, 9, seed=1), prose(ONE, 3, seed=1)))
     expected = learner.predict(stay).clone()
-    before = [{name: tensor.clone() for name, tensor in c.learner.state_dict().items()} for c in learner.contexts]
+    before = [{name: tensor.clone() for name, tensor in c.state_dict().items()} for c in learner.contexts]
     for step in (1, 60, 120):
         predicted = learner.predict(torch.cat((stay[:step], leave[: 200 - step])))
         assert learner.likeliest_contexts[-1] == 0 and torch.equal(predicted[:step], expected[:step])
     train(learner, byte_batches(log(DISK, 9, seed=1)))
     same = [
-        all(map(torch.equal, old.values(), c.learner.state_dict().values()))
+        all(map(torch.equal, old.values(), c.state_dict().values()))
         for old, c in zip(before, learner.contexts, strict=True)
     ]
     assert same == [True, True, True, False]
-
-
-def test_one_row_resumes_from_a_tracker_that_counted_in_lanes():
-    learner = on_one_row("gltmn-recall", level="char", **SMALL)
-    lanes = BatchTracker(3, learner.tracker.places)
-    for inputs, _ in byte_batches(SOURCES[0]):
-        lanes.follow(inputs.numpy())
-        lanes.learn()
-    learner.tracker.load_state_dict(lanes.state_dict())
-    assert learner.tracker.counts.sum() == lanes.counts.sum()
-    assert notes(learner, byte_batches(prose(ONE, 25, seed=1) + SOURCES[2]))[-1]["context"] == 1

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
 from ..errors import InputError
-from ..extend import LSTM, Cost, ModuleSpec, NetworkLearner, lstm_cost, memory_cost, model
+from ..extend import Cost, ModuleSpec, NetworkLearner, lstm_cost, memory_cost, model, usual_network
 
 # %% ../../nbs/baselines/01_der.ipynb #630fee79
 def _cost(spec: ModuleSpec, reservoir: int, replays: int) -> Cost:
@@ -25,9 +25,10 @@ def _cost(spec: ModuleSpec, reservoir: int, replays: int) -> Cost:
 
 @model(
     "der",
-    about="one LSTM with Dark Experience Replay; DER++ if beta is above 0",
+    about="one network with Dark Experience Replay; DER++ if beta is above 0",
     presets={"quick/char": {"hidden": 192}, "word": {"reservoir": 100}},
     cost=_cost,
+    streams=("text", "examples"),
     baselines=["replay", "lstm"],
     alpha=0.3,
     beta=0.0,
@@ -38,7 +39,7 @@ class DER(NetworkLearner):
     def __init__(self, spec: ModuleSpec, reservoir: int, replays: int, alpha: float, beta: float) -> None:
         if min(alpha, beta) < 0:
             raise InputError(f"der needs an alpha and a beta of at least 0, not {alpha} and {beta}.")
-        network = LSTM(spec).to(spec.device)
+        network = usual_network(spec)
         super().__init__(network, torch.optim.Adam(network.parameters(), spec.lr, fused=True), spec.clip)
         self.size, self.replays, self.alpha, self.beta = reservoir, replays, alpha, beta
         self.reservoir: list[tuple[Tensor, ...]] = []

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..extend import LSTM, Cost, ModuleSpec, NetworkLearner, lstm_cost, model
+from ..extend import Cost, ModuleSpec, NetworkLearner, lstm_cost, model, usual_network
 
 # %% ../../nbs/baselines/00_ewc.ipynb #d443faab
 def _cost(spec: ModuleSpec) -> Cost:
@@ -19,9 +19,10 @@ def _cost(spec: ModuleSpec) -> Cost:
 
 @model(
     "ewc",
-    about="one LSTM with online elastic weight consolidation",
+    about="one network with online elastic weight consolidation",
     presets={"quick/char": {"hidden": 192}},
     cost=_cost,
+    streams=("text", "examples"),
     baselines=["lstm"],
     strength=1000.0,
     horizon=30,
@@ -34,7 +35,7 @@ class EWC(NetworkLearner):
             raise InputError(
                 f"ewc needs a strength of at least 0 and a horizon of at least 1, not {strength} and {horizon}."
             )
-        network = LSTM(spec).to(spec.device)
+        network = usual_network(spec)
         super().__init__(network, torch.optim.Adam(network.parameters(), spec.lr, fused=True), spec.clip)
         self.strength, self.horizon, self.parameters = strength, horizon, list(network.parameters())
         self.fisher = [torch.zeros_like(value) for value in self.parameters]

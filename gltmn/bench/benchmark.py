@@ -14,26 +14,26 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
+from itertools import cycle, islice, takewhile
 from pathlib import Path
 from statistics import median, quantiles
 
 import torch
 
 from .peft_loop import peft_twin
+from .twin import plain_twin
 from ..catalogue import Model, load_plugins, resolve
 from ..config.parameters import Config
 from ..cost import Cost, check_cost, memory_limit, pick_device, timed
 from ..data.batches import BaseStream
 from ..data.stream import Batch, make_stream
-from ..errors import InputError
+from ..errors import GltmnError, InputError
+from ..experts.bank import Bank
 from ..experts.recurrent import LSTM
-from ..models.gltmn import plain_twin
-from ..models.learner import Learner, Mixture, innermost, mixture_of
+from ..models.contextual import Contextual
+from ..models.gltmn import GrowingProduct
+from ..models.learner import Learner, ensemble_of, innermost
 from ..models.network_learner import NetworkLearner
-from ..models.parts import SizeSettings
-from ..models.recall import Recall
-from ..pretrained.recall import AdapterRecall
 from ..training import torch_threads
 
 # %% ../../nbs/bench/00_benchmark.ipynb #2ea2564d
@@ -94,13 +94,13 @@ def hardware(device: torch.device) -> str:
 
 
 def _reference(learner: Learner, model: Model, size: int) -> Learner | None:
-    if isinstance(learner, Recall) and learner.contexts[0].own:
-        spec = learner.contexts[0].bank.spec
+    if isinstance(learner, Contextual) and isinstance(bank := next(iter(learner.own[0]), None), Bank):
+        spec = bank.spec
         network = LSTM(spec).to(spec.device)
         return NetworkLearner(network, torch.optim.Adam(network.parameters(), spec.lr), spec.clip)
     return plain_twin(learner, model.values | {"max_modules": size}) or peft_twin(learner, model.values["lr"])
 
-# %% ../../nbs/bench/00_benchmark.ipynb #a18de242
+# %% ../../nbs/bench/00_benchmark.ipynb #b4845321
 def checked_cost(model: Model, stream: BaseStream, batches: int) -> Cost:
     """The estimate for `model`, which is refused if it could not finish these `batches`."""
     cost = model.cost(stream) or Cost()
@@ -108,11 +108,28 @@ def checked_cost(model: Model, stream: BaseStream, batches: int) -> Cost:
     return cost
 
 
+def _fill(model: Contextual, stream: BaseStream, device: torch.device) -> None:
+    """Contexts come from new text, so it reads a few batches in one cipher after another, and then the plain text."""
+    text = [(batch.inputs.to(device), batch.targets.to(device)) for batch in islice(stream, 500)]
+    generator, each = torch.Generator().manual_seed(0), 4 if stream.rows > 1 else -(-4000 // stream.steps)
+    for _ in takewhile(lambda _: len(model.contexts) < model.tracker.slots, range(4 * model.tracker.slots)):
+        cipher = torch.randperm(len(stream.vocabulary), generator=generator).to(device)
+        for inputs, targets in text[:each]:
+            model.predict(cipher[inputs])
+            model.learn(cipher[targets])
+    if len(model.contexts) < model.tracker.slots:
+        raise GltmnError(f"The model could not be grown past {len(model.contexts)} contexts on this text.")
+    for inputs, targets in text:
+        model.predict(inputs)
+        model.learn(targets)
+
+
 def full_grown(model: Model, stream: BaseStream) -> Learner:
-    learner, device = model.build(len(stream.vocabulary), len(stream.classes)), pick_device(model.values["device"])
-    if isinstance(inner := innermost(learner), Mixture | AdapterRecall):
-        batches = ((batch.inputs.to(device), batch.targets.to(device)) for batch in stream)
-        inner.grow(SizeSettings.of(model.values | model.facts).grown, batches)
+    learner = model.build(len(stream.vocabulary), len(stream.classes))
+    if isinstance(inner := innermost(learner), Contextual) and not stream.features:
+        _fill(inner, stream, pick_device(model.values["device"]))
+    while isinstance(inner, GrowingProduct) and inner.modules < model.parameters.grown:
+        inner.manage_memory(inner.memory.period)
     return learner
 
 # %% ../../nbs/bench/00_benchmark.ipynb #c7e34b1c
@@ -130,7 +147,7 @@ def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Meas
 
     square = torch.ones(2048, 2048, device=device)
     work: dict[str, Callable[[], object]] = {"tuned": step, "floor": partial(torch.mm, square, square)}
-    size = mixture.modules if (mixture := mixture_of(learner)) else 1
+    size = mixture.modules if (mixture := ensemble_of(learner)) else 1
     fits = reference and 3 * cost.memory < memory_limit(device)
     if fits and (plain := _reference(learner, model, size)):
         work["reference"] = partial(one_step, plain, cycle(stream), device)

@@ -24,7 +24,7 @@ class PeftLoop(Learner):
     def __init__(self, ours: Adapted, lr: float) -> None:
         from peft import PeftModel
 
-        backbone, self.lookback, self.clip, self.past = ours.backbone, ours.lookback, ours.clip, ours.past
+        backbone, self.lookback, self.clip, self.past = ours.backbone, ours.lookback, ours.clip, ours.carried
         with tempfile.TemporaryDirectory() as folder:
             write_peft(ours.shared, backbone, Path(folder))
             model = load_model(backbone.source, backbone.output_weight.dtype).to(backbone.device)

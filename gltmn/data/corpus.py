@@ -21,7 +21,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..config.parameters import StreamSettings
+from ..config.parameters import Parameters
 from ..config.presets import BUILT_IN
 from .builtin import speech_lines, word_lines
 from .folders import ClassFolder
@@ -69,7 +69,7 @@ class Corpus:
 _SAMPLE = 1_000_000  # the vocabulary is counted on this many tokens of each class, or on the stream's if they are more
 
 
-def corpus_folder(settings: StreamSettings) -> Path | None:
+def corpus_folder(settings: Parameters) -> Path | None:
     """The folder that the corpus is, if it is one."""
     if not isinstance(settings.corpus, str) or settings.corpus in BUILT_IN or settings.ordered:
         return None
@@ -81,7 +81,7 @@ def corpus_folder(settings: StreamSettings) -> Path | None:
     return folder
 
 
-def _download(settings: StreamSettings, languages: list[str]) -> dict[str, Iterator[str]]:
+def _download(settings: Parameters, languages: list[str]) -> dict[str, Iterator[str]]:
     from gltmn.data.download import Downloads, download_lines  # here, so that training does not need requests
 
     share = settings.lam * settings.fragments // (len(languages) if settings.corpus == "news" else 4)
@@ -92,7 +92,7 @@ def _download(settings: StreamSettings, languages: list[str]) -> dict[str, Itera
 
 
 def open_classes(
-    settings: StreamSettings, files: dict[str, list[Path]] | None = None
+    settings: Parameters, files: dict[str, list[Path]] | None = None
 ) -> tuple[dict[str, Iterator[str]], list[str]]:
     """The lines of each class, in order of name, and notes on the files that were skipped. No text is read yet."""
     corpus, notes = settings.corpus, []
@@ -203,7 +203,7 @@ def _tokenize(
     return Corpus(texts, BYTES)
 
 
-def read_corpus(settings: StreamSettings, classes: dict[str, Iterator[str]], need: int) -> Corpus:
+def read_corpus(settings: Parameters, classes: dict[str, Iterator[str]], need: int) -> Corpus:
     """The first `need` tokens of each class, or as many as it has, and spare text for any probes."""
     spare = settings.rows * (settings.held_out_steps + 1) if settings.probe_every else 0
     if settings.backbone:

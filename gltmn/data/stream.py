@@ -18,7 +18,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..config.parameters import Config, StreamSettings
+from ..config.parameters import Config, Parameters
 from .batches import BaseStream, Batch  # noqa: F401
 from .builtin import addresses
 from .corpus import Corpus, corpus_folder, open_classes, read_corpus
@@ -99,7 +99,7 @@ class _SeededStream(Stream):
         return self.corpus.digest()
 
 # %% ../../nbs/data/12_stream.ipynb #41cac2cb
-def _shorter_stream(settings: StreamSettings, has: int, classes: int) -> str:
+def _shorter_stream(settings: Parameters, has: int, classes: int) -> str:
     """Advice on parameters under which `has` tokens of a class are enough."""
     if settings.schedule:
         return "Shorten its part of the schedule."
@@ -115,7 +115,7 @@ def _shorter_stream(settings: StreamSettings, has: int, classes: int) -> str:
     return f"Use {', or '.join(fixes)}." if fixes else "That is under one batch; add text."
 
 
-def _check_enough(settings: StreamSettings, corpus: Corpus, needs: dict[str, int]) -> None:
+def _check_enough(settings: Parameters, corpus: Corpus, needs: dict[str, int]) -> None:
     sizes = {name: len(text) for name, text in corpus.texts.items()}
     if not (short := [name for name in sizes if sizes[name] < needs[name]]):
         return
@@ -138,7 +138,7 @@ def _check_enough(settings: StreamSettings, corpus: Corpus, needs: dict[str, int
 _MOST_TOKENS, _MOST_FRAGMENTS = 10**9, 10**6
 
 
-def _draw_fragments(settings: StreamSettings, classes: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _draw_fragments(settings: Parameters, classes: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The class of each fragment, and its length in batches."""
     if settings.fragments < classes:
         raise InputError(f"fragments is {settings.fragments}, but each of the {classes} classes needs at least one.")
@@ -150,7 +150,7 @@ def _draw_fragments(settings: StreamSettings, classes: int) -> tuple[NDArray[np.
     return order, lengths
 
 
-def _class_stream(settings: StreamSettings, files: dict[str, list[Path]] | None) -> BaseStream:
+def _class_stream(settings: Parameters, files: dict[str, list[Path]] | None) -> BaseStream:
     schedule, steps, rows = settings.scheduled, settings.steps, settings.rows
     fragments = len(schedule) or settings.fragments
     tokens = sum(length for _, length in schedule) or settings.lam * fragments
@@ -179,7 +179,7 @@ def _class_stream(settings: StreamSettings, files: dict[str, list[Path]] | None)
     return stream
 
 # %% ../../nbs/data/12_stream.ipynb #6f8efcfd
-def _document_stream(settings: StreamSettings) -> DocumentStream:
+def _document_stream(settings: Parameters) -> DocumentStream:
     if settings.level in ("char", "word"):
         raise InputError(
             f"level is {settings.level!r}, but documents are read as bytes: any other vocabulary would depend on later "
@@ -196,7 +196,7 @@ def _document_stream(settings: StreamSettings) -> DocumentStream:
 
 def make_stream(config: Config, files: dict[str, list[Path]] | None = None, legacy: bool = False) -> BaseStream:
     """The stream that `config` describes. `files` names those of each class, in place of a folder's own."""
-    settings = config.stream_settings()
+    settings = config.resolved()
     if legacy:
         files = legacy_class_files(Path(str(settings.corpus)).expanduser())
     return _document_stream(settings) if settings.ordered else _class_stream(settings, files)
@@ -204,7 +204,7 @@ def make_stream(config: Config, files: dict[str, list[Path]] | None = None, lega
 
 def has_legacy_stream(config: Config) -> bool:
     """Whether version 0.1 read other files of the corpus, or read them in another order. No text is read."""
-    root = corpus_folder(config.stream_settings())
+    root = corpus_folder(config.resolved())
     if not root:
         return False
     files, legacy = ClassFolder(root).classes, legacy_class_files(root)

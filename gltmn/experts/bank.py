@@ -76,6 +76,17 @@ class _Storage(Slots, Modules):
     def __len__(self) -> int:
         return len(self.slots["count"])
 
+    def __str__(self) -> str:
+        return f"{len(self)} LSTM" if len(self) > 1 else "LSTM"
+
+    @property
+    def carried(self) -> Tensor:
+        return self.slots["state"]
+
+    @carried.setter
+    def carried(self, state: Tensor) -> None:
+        self.slots["state"].copy_(state)
+
     def parameter_count(self) -> int:
         return len(self) * self.spec.parameters
 

@@ -126,6 +126,8 @@ def _tune(discounts: Doubles, statistics: Doubles, counts: Integers, vocabulary:
 class NGram(Modules):
     """One n-gram module, with `order` tokens of context and a table of at most `entries`."""
 
+    inherits = False
+
     def __init__(self, spec: ModuleSpec, order: int, entries: int, rows: int, device: torch.device) -> None:
         super().__init__(spec, 1, rows, device)
         self.order, self.counts = order, Counts(entries)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .interface import ModuleSpec
+from .recurrent import embedding
 
 # %% ../../nbs/experts/02_transformer.ipynb #59a2672f
 _REMEMBERED = 20
@@ -44,7 +45,7 @@ class Transformer(nn.Module):
 
     def __init__(self, spec: ModuleSpec) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(spec.vocabulary, spec.hidden)
+        self.embedding = embedding(spec, spec.hidden)
         self.blocks = nn.ModuleList(_Block(spec) for _ in range(spec.layers))
         self.decoder = nn.Sequential(nn.LayerNorm(spec.hidden), nn.Linear(spec.hidden, spec.vocabulary))
 

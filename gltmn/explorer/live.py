@@ -26,7 +26,7 @@ from ..config.presets import BUILT_IN
 from ..experiment import Plan, unread_warnings
 from .browse import as_text, errors_to
 from ..metrics import read_log
-from ..models.learner import MemoryState, mixture_of
+from ..models.learner import MemoryState, ensemble_of
 from ..runs.recorder import Step
 
 # %% ../../nbs/explorer/01_live.ipynb #b5081b0c
@@ -36,7 +36,7 @@ _CONTROLS = {"corpus": "words", **_FOR_CLASSES, **_FOR_DOCUMENTS, "period": "500
 
 
 def _memory(step: Step) -> MemoryState | None:
-    return mixture.memory_state() if (mixture := mixture_of(step.learner)) else None
+    return mixture.memory_state() if (mixture := ensemble_of(step.learner)) else None
 
 
 def _picture(plan: Plan, step: Step, losses: list[float], lately: np.ndarray) -> str:

@@ -8,14 +8,12 @@ __all__ = ['Oracle', 'independent', 'independent_large']
 # %% ../../nbs/models/10_independent.ipynb #548cc064
 from dataclasses import replace
 
-from torch import Tensor
-
+from ..config.parameters import Parameters
 from ..core.state import State, nest, part
-from ..cost import Cost
+from ..cost import estimate
 from ..experts.interface import ModuleSpec
-from .cache import CacheSettings
 from .learner import NeuralLearner, Wrapper
-from .lstm import LARGE_READS, one_lstm, one_lstm_cost
+from .lstm import LARGE_READS, READS, one_network
 from ..registry import model
 
 # %% ../../nbs/models/10_independent.ipynb #da2433fc
@@ -30,15 +28,6 @@ class Oracle(Wrapper):
     def reveal(self, label: int) -> None:
         self.model = self.learners[label]
 
-    def predict(self, inputs: Tensor) -> Tensor:
-        return self.model.predict(inputs)
-
-    def learn(self, targets: Tensor) -> None:
-        self.model.learn(targets)
-
-    def advance(self, targets: Tensor) -> None:
-        self.model.advance(targets)
-
     def eval(self) -> None:
         for learner in self.learners:
             learner.eval()
@@ -51,36 +40,28 @@ class Oracle(Wrapper):
             if own := part(state, str(label)):  # appended documents may bring a new class
                 learner.load_state_dict(own)
 
-# %% ../../nbs/models/10_independent.ipynb #b8b8eb1f
-def _cost(spec: ModuleSpec, cache: CacheSettings, iterations: int, classes: int) -> Cost:
-    return one_lstm_cost(spec, cache, iterations).copies(classes)
-
-
-def _large_cost(spec: ModuleSpec, cache: CacheSettings, iterations: int, classes: int, large_hidden: int) -> Cost:
-    return _cost(replace(spec, hidden=large_hidden), cache, iterations, classes)
-
-
+# %% ../../nbs/models/10_independent.ipynb #ba9724f1
 @model(
     "independent",
     about="an oracle that is told the class and keeps one module for each",
     presets={"paper/char": {"lr": 5e-3}, "quick/char": {"lr": 2.4e-2}, "quick/word": {"lr": 1.2e-2}},
-    cost=_cost,
+    reads=READS,
+    cost=estimate,
+    streams=("text", "examples"),
     oracle=True,
     cacheable=True,
 )
-def independent(spec: ModuleSpec, cache: CacheSettings, iterations: int, classes: int) -> Oracle:
-    return Oracle([one_lstm(spec, cache, iterations, label) for label in range(classes)])
+def independent(spec: ModuleSpec, p: Parameters, cached: bool, classes: int) -> Oracle:
+    return Oracle([one_network(spec, p, cached, label) for label in range(classes)])
 
 
 @model(
     "independent-large",
     about="the same oracle with large LSTMs",
     reads=LARGE_READS,
-    cost=_large_cost,
+    cost=estimate,
     oracle=True,
     cacheable=True,
 )
-def independent_large(
-    spec: ModuleSpec, cache: CacheSettings, iterations: int, classes: int, large_hidden: int
-) -> Oracle:
-    return independent(replace(spec, hidden=large_hidden), cache, iterations, classes)
+def independent_large(spec: ModuleSpec, p: Parameters, cached: bool, classes: int) -> Oracle:
+    return independent(replace(spec, hidden=p.large_hidden), p, cached, classes)

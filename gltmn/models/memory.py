@@ -30,16 +30,17 @@ class Cycle:
 
 @dataclass(frozen=True)
 class Shelves:
-    """What a policy chooses from. All but `stm` and `ltm` are by module id."""
+    """What a policy chooses from. `history` and `arrived` are by module id."""
 
     stm: list[int]
     ltm: list[int]
     history: list[list[float]]  # the weights after each recent batch; a module is missing before it was made
     arrived: list[int]  # the cycle at which each module came to where it is
     random: np.random.Generator  # seeded by the run and the cycle
+    losses: list[float]  # of the same recent batches, oldest first
 
 
-Policy = Callable[[Shelves], tuple[int, int]]
+Policy = Callable[[Shelves], tuple[int, int] | None]
 
 
 def paper_policy(shelves: Shelves) -> tuple[int, int]:
@@ -68,7 +69,7 @@ def _checked(choice: object, stm: list[int], ltm: list[int]) -> tuple[int, int]:
         return int(choice[0]), int(choice[1])
     raise InputError(
         f"The policy chose {choice!r:.40}. It must return one id of STM {stm}, and one of LTM {ltm}, "
-        "or the same id again while LTM is empty."
+        "or the same id again while LTM is empty; or None, for no cycle."
     )
 
 # %% ../../nbs/models/04_memory.ipynb #a1b0e50d
@@ -82,24 +83,26 @@ class Memory:
         self.ltm: list[int] = []
         self.tokens, self.arrived = 0, [0] * stm
         self.history: deque[Tensor] = deque(maxlen=window)
+        self.losses: deque[Tensor] = deque(maxlen=window)
 
-    def _choose(self, cycle: int) -> tuple[int, int]:
+    def _choose(self, cycle: int, declined: int) -> tuple[int, int] | None:
         history = [weights.tolist() for weights in self.history]  # only now does a GPU have to wait
-        choice = self.policy(
-            Shelves(self.stm[:], self.ltm[:], history, self.arrived[:], np.random.default_rng([self.seed, cycle]))
-        )
-        return _checked(choice, self.stm, self.ltm)
+        random, losses = np.random.default_rng([self.seed, cycle, declined]), [*map(float, self.losses)]
+        choice = self.policy(Shelves(self.stm[:], self.ltm[:], history, self.arrived[:], random, losses))
+        return None if choice is None else _checked(choice, self.stm, self.ltm)
 
-    def observe(self, weights: Tensor, tokens: int) -> Cycle | None:
-        """Note the `weights`, by id, after a batch of `tokens`. Return the cycle that this brings on, if any."""
+    def observe(self, weights: Tensor, tokens: int, loss: Tensor | float = 0.0) -> Cycle | None:
+        """Note the `weights`, by id, after a batch of `tokens` with this `loss`. Return any cycle that it brings on."""
         self.history.append(weights)
+        self.losses.append(torch.as_tensor(loss))
         self.tokens += tokens
         if self.tokens < self.period or len(self.stm) == self.limit:
             return None
-        self.tokens %= self.period
-
         cycle = max(self.arrived) + 1
-        frozen, woken = self._choose(cycle)
+        if (choice := self._choose(cycle, declined=(self.tokens - self.period) // tokens)) is None:
+            return None
+        frozen, woken = choice
+        self.tokens = (self.tokens - self.period) % tokens % self.period
         size = len(self.stm) + len(self.ltm)
         if size == self.limit:
             self.stm[self.stm.index(frozen)], self.ltm[self.ltm.index(woken)] = woken, frozen
@@ -120,12 +123,14 @@ class Memory:
             "sizes": [len(w) for w in self.history],
         }
         history = torch.tensor([weight for weights in self.history for weight in weights.tolist()], dtype=torch.float64)
-        return {name: torch.tensor(values, dtype=torch.long) for name, values in lists.items()} | {"history": history}
+        return {name: torch.tensor(values, dtype=torch.long) for name, values in lists.items()} | {
+            "history": history,
+            "losses": torch.tensor([*map(float, self.losses)]),
+        }
 
     def load_state_dict(self, state: State) -> None:
         self.stm, self.ltm, self.tokens = state["stm"].tolist(), state["ltm"].tolist(), int(state["tokens"])
-        # The first checkpoints had no "arrived", and the paper's policy, which does not read it.
-        self.arrived = state["arrived"].tolist() if "arrived" in state else [0] * (len(self.stm) + len(self.ltm))
+        self.arrived, self.losses = state["arrived"].tolist(), deque(state["losses"], self.losses.maxlen)
         self.history.clear()
         if len(state["sizes"]):
             self.history.extend(state["history"].split(state["sizes"].tolist()))

@@ -6,7 +6,6 @@
 __all__ = ['NetworkLearner']
 
 # %% ../../nbs/models/16_network_learner.ipynb #dea1ceb3
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.state import detach
+from ..experts.network import apply
 from .learner import Learner
 
 # %% ../../nbs/models/16_network_learner.ipynb #ecdc3bc5
@@ -24,7 +24,6 @@ class NetworkLearner(Learner):
 
     def __init__(self, network: nn.Module, optimiser: torch.optim.Optimizer, clip: float | None = None) -> None:
         self.network, self.optimiser, self.clip = network, optimiser, clip
-        self.recurrent = len(inspect.signature(network.forward).parameters) > 1
         self.state: Any = None
         self._next: Any = None
         self.logits: Tensor
@@ -38,8 +37,7 @@ class NetworkLearner(Learner):
 
     def predict(self, inputs: Tensor) -> Tensor:
         self.inputs = inputs
-        output = self.network(inputs, self.state) if self.recurrent else self.network(inputs)
-        self.logits, self._next = (output, None) if isinstance(output, Tensor) else output
+        self.logits, self._next = apply(self.network, inputs, self.state)
         log_p: Tensor = self.logits.detach().float().log_softmax(2)
         return log_p
 

@@ -28,6 +28,8 @@ _LEFT_ALONE = ("mixer.out_proj", "mamba.out_proj")
 class Adapter:
     """The matrices A (`down`) and B (`up`) for these `layers`, which are weights by name."""
 
+    inherits = False  # a new context's starts at zero
+
     def __init__(self, layers: Mapping[str, Tensor], rank: int, lr: float, seed: int) -> None:
         generator, self.down, self.up = torch.Generator().manual_seed(seed), {}, {}
         with process_lock:  # another thread may be loading a backbone, and have changed the default type
@@ -38,6 +40,9 @@ class Adapter:
                 self.up[name] = nn.Parameter(torch.zeros(outputs, rank, device=weight.device))
         self.parameters = nest(down=dict(self.down), up=dict(self.up))
         self.adam = Adam(self.parameters, lr, momentum=0.0)
+
+    def __str__(self) -> str:
+        return "adapter"
 
     def __call__(self, layer: str, x: Tensor) -> Tensor:
         return x.float() @ self.down[layer].T @ self.up[layer].T

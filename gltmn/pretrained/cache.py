@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from ..config.parameters import Parameters
 from ..core.state import State, nest, part
-from ..models.cache import CacheSettings, NeuralCache
+from ..models.cache import NeuralCache
 from ..models.learner import NeuralLearner
+from ..models.parts import cache_arguments
 from .learner import Adapted
 
 # %% ../../nbs/pretrained/03_cache.ipynb #ed805398
@@ -44,11 +46,11 @@ _SCALE, _USUAL = 50, 0.4
 class BackboneCache(NeuralCache):
     """`model` with a cache whose keys come from `reader`, which is `model` or a part of it."""
 
-    def __init__(self, model: NeuralLearner, reader: Adapted, settings: CacheSettings) -> None:
+    def __init__(self, model: NeuralLearner, reader: Adapted, p: Parameters) -> None:
         width, device = reader.backbone.width, reader.backbone.device
         self.reader, self.standardise = reader, Standardiser(width, device)
         self.keys = torch.zeros(1, 0, width + 1, device=device)
-        super().__init__(model, *settings.arguments)
+        super().__init__(model, *cache_arguments(p))
 
     def keys_and_queries(self) -> tuple[Tensor, Tensor]:
         keys = self.standardise(self.reader.reading.hidden)[None]
@@ -69,5 +71,5 @@ class BackboneCache(NeuralCache):
         self.standardise.load_state_dict(part(state, "standardise"))
 
 
-def with_cache(model: NeuralLearner, reader: Adapted, cache: CacheSettings) -> NeuralLearner:
-    return BackboneCache(model, reader, cache) if cache.cached else model
+def with_cache(model: NeuralLearner, reader: Adapted, p: Parameters, cached: bool) -> NeuralLearner:
+    return BackboneCache(model, reader, p) if cached else model

@@ -5,29 +5,27 @@
 # %% auto #0
 __all__ = ['Head', 'shorten', 'Corrected', 'CorrectedGLTMN', 'gltmn', 'plastic']
 
-# %% ../../nbs/pretrained/05_corrections.ipynb #963fae58
+# %% ../../nbs/pretrained/05_corrections.ipynb #7341f4e4
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..config.parameters import Parameters
 from ..core.state import State, nest, part
-from ..cost import Cost, memory_cost
 from ..experts.assorted import Assorted
 from ..experts.interface import ModuleSpec
 from ..experts.network import Network
 from ..mixers.weights import FastWeights, combine
-from ..models.cache import CacheSettings
-from ..models.gltmn import GLTMN, MemorySettings
+from ..models.gltmn import GrowingProduct
 from ..models.learner import NeuralLearner
-from ..models.parts import SizeSettings, SolverSettings, seeds
+from ..models.parts import MEMORY, SOLVER, fast_weights, memory, seeds
 from ..models.product import Product
 from .backbone import frozen_linear
 from .cache import with_cache
-from .learner import Adapted, BackboneSettings
-from .lora import CACHE_PRESET
+from .learner import BACKBONE, Adapted, backbone, estimate
+from .lora import PRESET
 from ..registry import model
 
 # %% ../../nbs/pretrained/05_corrections.ipynb #595c06c8
@@ -71,19 +69,20 @@ class Corrected(Product):
         correction = frozen_linear(combine(self._weights, self._logits).to(output_weight.dtype), output_weight)
         return torch.log_softmax(log_p.add_(correction), 1, out=log_p)
 
-    def _predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        self._log_p = self._corrected(inputs, lambda: self.weights.predict(inputs))
-        return self._log_p[:, None], self._weights
+    def predict(self, inputs: Tensor) -> Tensor:
+        self.log_p = self._corrected(inputs, lambda: self.weights.predict(inputs))[:, None]
+        self.used_weights = self.by_id(self._weights)
+        return self.log_p
 
     def _fit_weights(self, targets: Tensor, share: float) -> Tensor:
         """Refit the fast weights, and return the gradient [tokens, width] of the summed loss by the correction."""
-        p, rows = shorten(self._log_p.exp(), targets, self.reader.backbone.output_weight)
+        p, rows = shorten(self.log_p[:, 0].exp(), targets, self.reader.backbone.output_weight)
         logits = torch.einsum("mtd,tvd->mtv", self._logits, rows).contiguous()
         offset = p.clamp(min=1e-30).log() - combine(self._weights, logits)
         self.weights.adapt(logits, torch.zeros_like(targets[:, 0]), p, share, offset)
         return torch.einsum("tv,tvd->td", p, rows) - rows[:, 0]
 
-    def _learn(self, targets: Tensor) -> None:
+    def learn(self, targets: Tensor) -> None:
         self.bank.learn(self._fit_weights(targets, share=1), self._weights / len(targets))
         self._move_on()
         self.reader.advance(targets)
@@ -118,56 +117,47 @@ class Corrected(Product):
         super().load_state_dict(state)
 
 
-class CorrectedGLTMN(Corrected, GLTMN):
+class CorrectedGLTMN(GrowingProduct, Corrected):
     """The same, with a growing long-term memory."""
 
-# %% ../../nbs/pretrained/05_corrections.ipynb #ce2ee83c
-def _heads(spec: ModuleSpec, base: BackboneSettings, modules: int, seed: int) -> Assorted:
-    spec = replace(spec, embedding=base.load().width)
-    return Assorted([lambda seed: Network(Head, spec, 1, seed, spec.device)], modules, seed)
+# %% ../../nbs/pretrained/05_corrections.ipynb #fd3bfe2b
+def _heads(spec: ModuleSpec, p: Parameters, count: int) -> Assorted:
+    spec = replace(spec, embedding=backbone(spec, p).width)
+    return Assorted([lambda seed: Network(Head, spec, 1, seed, spec.device)], count, seeds(spec)[0])
 
 
-def _on_backbone(product: Corrected, base: BackboneSettings, cache: CacheSettings) -> NeuralLearner:
-    product.reader = Adapted(base.load(), base.lookback)
-    return with_cache(product, product.reader, cache)
+def _on_backbone(product: Corrected, spec: ModuleSpec, p: Parameters, cached: bool) -> NeuralLearner:
+    product.reader = Adapted(backbone(spec, p), p.lookback)
+    return with_cache(product, product.reader, p, cached)
 
 
-def _cost(spec: ModuleSpec, base: BackboneSettings, size: SizeSettings, cache: CacheSettings) -> Cost:
-    vocabulary, width = base.source.skeleton.get_output_embeddings().weight.shape
-    heads = memory_cost(size.grown * width * (32 * spec.hidden + 8 * base.steps), "hidden", "max_modules")
-    products = Cost(flops=4 * base.steps * width * (vocabulary + 3 * size.grown * spec.hidden))
-    return base.cost(spec) + heads + products + base.cache_cost(spec, cache)
-
-# %% ../../nbs/pretrained/05_corrections.ipynb #2d09cd4a
-_REGISTRATION: dict[str, Any] = {
-    "reads": ("hidden", "lr", "clip"),
-    "presets": {"subword": CACHE_PRESET | {"lr": 3e-4}},
-    "cost": _cost,
+_READS = (*BACKBONE, *SOLVER, "hidden", "lr", "clip", "max_modules")
+_REGISTRATION = {
+    "presets": {"subword": PRESET | {"lr": 3e-4}},
+    "cost": estimate,
     "cacheable": True,
     "on_backbone": True,
 }
 
-
+# %% ../../nbs/pretrained/05_corrections.ipynb #dedfb487
 @model(
     "gltmn",
     about="corrections to the logits, with fast weights and a growing memory",
+    reads=(*_READS, *MEMORY),
     baselines=["lora", "plastic"],
     **_REGISTRATION,
 )
-def gltmn(
-    spec: ModuleSpec, base: BackboneSettings, memory: MemorySettings, solver: SolverSettings, cache: CacheSettings
-) -> NeuralLearner:
-    heads_seed, seed = seeds(spec)
-    heads, weights = _heads(spec, base, memory.stm, heads_seed), solver.build(spec, memory.stm, seed)
-    return _on_backbone(CorrectedGLTMN(heads, weights, memory.build(seed)), base, cache)
+def gltmn(spec: ModuleSpec, p: Parameters, cached: bool) -> NeuralLearner:
+    product = CorrectedGLTMN(_heads(spec, p, p.stm), fast_weights(spec, p, p.stm), memory(spec, p))
+    return _on_backbone(product, spec, p, cached)
 
 
 @model(
-    "plastic", about="gltmn with no long-term memory: every module keeps learning", baselines=["lora"], **_REGISTRATION
+    "plastic",
+    about="gltmn with no long-term memory: every module keeps learning",
+    reads=_READS,
+    baselines=["lora"],
+    **_REGISTRATION,
 )
-def plastic(
-    spec: ModuleSpec, base: BackboneSettings, size: SizeSettings, solver: SolverSettings, cache: CacheSettings
-) -> NeuralLearner:
-    heads_seed, seed = seeds(spec)
-    heads, weights = _heads(spec, base, size.grown, heads_seed), solver.build(spec, size.grown, seed)
-    return _on_backbone(Corrected(heads, weights), base, cache)
+def plastic(spec: ModuleSpec, p: Parameters, cached: bool) -> NeuralLearner:
+    return _on_backbone(Corrected(_heads(spec, p, p.grown), fast_weights(spec, p, p.grown)), spec, p, cached)

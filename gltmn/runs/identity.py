@@ -18,7 +18,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..catalogue import Model, is_plain, model_names
+from ..catalogue import Model, is_plain, model_names, stream_kind
 from ..config.parameters import AUTO, Config
 from ..data.batches import BaseStream
 from ..data.documents import DocumentStream
@@ -61,7 +61,7 @@ def _registration(model: Model) -> dict[str, Any]:
         "oracle": entry.oracle,
         "baselines": list(entry.baselines),
         "built_in": entry.built_in,
-        "order": model_names(bool(model.values["backbone"])).index(entry.name),
+        "order": model_names(stream_kind(model.values)).index(entry.name),
     }
 
 

@@ -5,11 +5,55 @@
 # %% auto #0
 __all__ = ['upgrade_state']
 
-# %% ../../nbs/runs/15_migrate_state.ipynb #adad50d3
+# %% ../../nbs/runs/15_migrate_state.ipynb #8335c33a
+import re
 from collections.abc import Mapping
 from typing import Any
 
-# %% ../../nbs/runs/15_migrate_state.ipynb #90d3dcb0
+import torch
+
+from ..core.state import State, nest, part
+
+# %% ../../nbs/runs/15_migrate_state.ipynb #f7e74287
+def _renamings(state: State, name: str) -> list[tuple[str, str]]:
+    if any(key.endswith("backbone") for key in state):
+        return {
+            "gltmn-hybrid": [
+                (r"^(?!model\.)", "mixer."),
+                (r"^model\.(past|backbone)$", r"mixer.\1"),
+                (r"^model\.", ""),
+            ],
+            "gltmn-recall": [(r"^(model\.)?(past|backbone)$", r"\1mixer.\2")],
+            "independent": [(r"^(model\.)?(past|backbone)$", r"\1mixer.\2")],
+            "replay": [(r"old(\d+)\.past$", r"old\1.state"), (r"old(\d+)\.", r"reservoir.\1.")],
+        }.get(name, [])
+    return [(r"^(place\d+)\.bank\.", r"\1.")] if "mixer.worth" in state else []
+
+
+def _renamed(state: State, name: str) -> State:
+    for old, new in (*_renamings(state, name), (r"^(model\.)?place(?=\d)", r"\1slot")):
+        state = {re.sub(old, new, key): tensor for key, tensor in state.items()}
+    return state
+
+
+def _prefixes(state: State, ending: str) -> list[str]:
+    """Where in `state` there is a part with a tensor whose name has this `ending`."""
+    return [key.rpartition(".")[0] for key in state if key.endswith(ending)]
+
+# %% ../../nbs/runs/15_migrate_state.ipynb #aab49303
+def _memory(old: State) -> State:
+    arrived = torch.zeros(len(old["stm"]) + len(old["ltm"]), dtype=torch.long)
+    return {"arrived": arrived, "losses": torch.zeros(0)} | old
+
+# %% ../../nbs/runs/15_migrate_state.ipynb #98b3a71a
 def upgrade_state(state: Any, config: Mapping[str, Any]) -> Any:
     """A `state` of format 1 in today's layout. `config` is the model's `config.json`, already upgraded."""
+    name = config["model"]["name"].removesuffix("+cache")
+    if not config["model"]["built_in"] or name in ("ewc", "der", "moe"):
+        return state
+    state = _renamed(state, name)
+    for ending, upgrade in {"memory.stm": _memory}.items():
+        for prefix in _prefixes(state, ending):
+            others = {key: tensor for key, tensor in state.items() if not key.startswith(f"{prefix}.")}
+            state = others | nest(**{prefix: upgrade(part(state, prefix))})
     return state

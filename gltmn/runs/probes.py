@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..catalogue import Model
 from ..causality import on_copies
-from ..config.parameters import WARM_UP_BATCHES, StreamSettings
+from ..config.parameters import WARM_UP_BATCHES
 from ..core.seeding import seeded
 from ..cost import pick_device
 from ..data.batches import BaseStream
@@ -41,7 +41,7 @@ class Prober:
     """Probes the learners of `model` on the held-out text of `stream`, at its `times`."""
 
     def __init__(self, model: Model, stream: BaseStream) -> None:
-        settings, self.device = StreamSettings.of(model.values), pick_device(model.values["device"])
+        settings, self.device = model.parameters, pick_device(model.values["device"])
         self.model, self.stream, self.seed = model, stream, settings.seed
         self.texts = stream.held_out(settings.held_out_steps) if settings.probe_every else []
         self.times = set(probe_times(stream, settings.probe_every)) if settings.probe_every else set()

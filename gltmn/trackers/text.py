@@ -6,15 +6,18 @@
 __all__ = ['StreamTracker']
 
 # %% ../../nbs/trackers/03_text.ipynb #e714f852
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..core.state import State, nest, part
 from ..experts.counts import Doubles, Integers
+from ..experts.interface import ModuleSpec
 from .overlap import PROFILE_SIZE, Profiler, head_overlap, is_log, resemblance
-from .rows import Assignment, Tracker, features_of, filter_beliefs, weigh
+from .rows import CountingTracker, features_of, filter_beliefs, weigh
 
 # %% ../../nbs/trackers/03_text.ipynb #064c826e
 _SHORTEST, _LONGEST, _NEWLINE = 32, 160, ord("\n")
@@ -101,12 +104,12 @@ def _by_line(tokens: Integers, starts_line: bool) -> tuple[Doubles, Doubles]:
 _POOLED, _PRIOR, _FLOOR = 0.1, 1000, 0.05
 
 
-class _Follower(Tracker):
+class _Follower(CountingTracker):
     """Follows one row, and cuts it into pieces. With `utf8`, tokens are bytes."""
 
-    def __init__(self, order: int, places: int, utf8: bool) -> None:
-        super().__init__(order, places, lanes=1)
-        self.utf8 = utf8
+    def __init__(self, spec: ModuleSpec, slots: int) -> None:
+        super().__init__(spec, slots, lanes=1)
+        self.utf8 = utf8 = spec.level == "byte"
         self.unfinished = np.zeros((2, 0), np.int64)  # the tokens of the open piece, and the likeliest place at each
         self.starts_line = utf8
 
@@ -119,8 +122,12 @@ class _Follower(Tracker):
             tokens = np.where((tokens >= ord("0")) & (tokens <= ord("9")), ord("0"), tokens)
         return features_of(tokens[:, None], self.order)
 
-    def follow(self, inputs: Integers) -> Doubles:
-        tokens, occupied, steps = np.concatenate((self.unfinished[0], inputs[:, 0])), self.occupied, len(inputs)
+    def follow(self, inputs: Tensor) -> Doubles:
+        tokens, occupied, steps = (
+            np.concatenate((self.unfinished[0], np.asarray(inputs)[:, 0])),
+            self.occupied,
+            len(inputs),
+        )
         evidence = weigh(self._features(tokens), self.frequencies[occupied], _POOLED)
         switch = np.full(len(tokens), _ANYWHERE)
         if self.utf8:
@@ -154,11 +161,11 @@ class _Follower(Tracker):
 class _Clusters(_Follower):
     """The contexts' counts and profiles, and the moves that change them."""
 
-    by_place = (*Tracker.by_place, "profiles")
+    by_slot = (*CountingTracker.by_slot, "profiles")
 
-    def __init__(self, order: int, places: int, utf8: bool) -> None:
-        super().__init__(order, places, utf8)
-        self.profiler, self.profiles = Profiler(order, utf8), np.zeros((1, PROFILE_SIZE))
+    def __init__(self, spec: ModuleSpec, slots: int) -> None:
+        super().__init__(spec, slots)
+        self.profiler, self.profiles = Profiler(self.order, self.utf8), np.zeros((1, PROFILE_SIZE))
         self.window: list[_Piece] = []  # the last pieces, back to the last split
 
     def _count(self, piece: _Piece, amount: int) -> None:
@@ -168,21 +175,25 @@ class _Clusters(_Follower):
         np.add.at(self.profiles[piece.place], piece.profile, float(amount))
         self._refresh(piece.place)
 
-    def _split(self, novel: list[_Piece]) -> int:
+    def _split(self, novel: list[_Piece], parent: int) -> int:
         for piece in novel:
             self._count(piece, -1)
-        place = self._add_context()
+        if (place := self.open(parent)) is None:
+            for piece in novel:
+                self._count(piece, 1)
+            self.window = []
+            return parent
         self.counts[place], self.profiles[place], self.unfinished[1], self.window = 0, 0, place, []
         for piece in novel:
             self._count(_Piece(place, piece.features, piece.profile), 1)
         return place
 
     def _merge(self, absorbed: int, survivor: int) -> tuple[int, int]:
-        for array in (self.counts, self.profiles, self.belief):
+        self.merge(absorbed, survivor)
+        for array in (self.counts, self.profiles):
             array[survivor] += array[absorbed]
             array[absorbed] = 0
         self._refresh(survivor)
-        self.last_used[[survivor, absorbed]] = self.last_used[[survivor, absorbed]].max(), -1
         self.unfinished[1, self.unfinished[1] == absorbed] = survivor
         for piece in self.window:
             piece.place = survivor if piece.place == absorbed else piece.place
@@ -192,7 +203,7 @@ class _Clusters(_Follower):
 class StreamTracker(_Clusters):
     """The tracker for one row."""
 
-    def learn(self) -> Assignment:
+    def learn(self, loss: Callable[[int], float]) -> int:
         place, pieces = self.likeliest(), self.profiler.pieces
         self.last_used[place] = self.last_used.max() + 1
         profiles = {one: self.profiles[one] for one in self.occupied}  # views, which follow the counting
@@ -202,13 +213,13 @@ class StreamTracker(_Clusters):
                 piece.place = _by_head(piece, profiles) if starts_line else followed
                 self.window = [*self.window[1 - 2 * _HALVES[-1] :], piece]
                 self._count(piece, 1)
-        if self.profiler.pieces == pieces or self.places == 1:
-            return Assignment(place)
+        if self.profiler.pieces == pieces or self.slots == 1:
+            return place
         if novel := _novel_pieces(self.window, profiles):
-            return Assignment(self._split(novel), parent=place)
+            return self._split(novel, place)
         if (merged := self._merge_one(profiles)) is None:
-            return Assignment(place)
-        return Assignment(merged[1] if place == merged[0] else place, merged=merged)
+            return place
+        return merged[1] if place == merged[0] else place
 
     def _merge_one(self, profiles: dict[int, Doubles]) -> tuple[int, int] | None:
         growing = self.window[-1].place
@@ -233,12 +244,6 @@ class StreamTracker(_Clusters):
         return state | {"unfinished": torch.tensor(self.unfinished), "starts_line": torch.tensor(self.starts_line)}
 
     def load_state_dict(self, state: State) -> None:
-        if "profiles" not in state:  # version 0.1 counted one row in ten lanes, and had no profiles
-            state = StreamTracker(self.order, self.places, self.utf8).state_dict() | state
-            state |= {
-                "counts": state["counts"].sum(1, keepdim=True),
-                "profiles": torch.zeros(len(state["ids"]), PROFILE_SIZE).double(),
-            }
         super().load_state_dict(state)
         self.profiler.load_state_dict(part(state, "profiler"))
         self.unfinished, self.starts_line = state["unfinished"].numpy().copy(), bool(state["starts_line"])

@@ -11,14 +11,14 @@ import math
 import re
 import shlex
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from os import PathLike
 from typing import Any
 
 from ..catalogue import Model, is_plain, resolve
 from ..config.choices import Choice, read_choices
-from ..config.parameters import PARAMETERS, RUN_PARAMETERS, Config, StreamSettings
+from ..config.parameters import PARAMETERS, RUN_PARAMETERS, STREAM_PARAMETERS, Config
 from ..config.values import split_list
 from ..errors import InputError, unknown
 
@@ -91,7 +91,7 @@ def read_seeds(name: str, seeds: str | int | Iterable[int] | None) -> list[int]:
 
 # %% ../../nbs/trials/00_grid.ipynb #56a3f73e
 STREAM = (
-    *(parameter.name for parameter in fields(StreamSettings) if parameter.name not in ("seed", "data_dir")),
+    *(name for name in STREAM_PARAMETERS if name not in ("seed", "data_dir")),
     "preset",
 )
 
