@@ -102,6 +102,16 @@ def stream_of(corpus, **parameters):
     return make_stream(Config(**TINY | parameters, corpus=corpus))
 
 
+@pytest.mark.parametrize("handler", ["replace", "ignore", "surrogateescape"])
+def test_encoding_errors_reads_past_a_stray_byte_in_a_class(handler, corpus, texts):
+    content = b"fine\ncaf\xe9\n" + texts["one"].encode()
+    (corpus / "one.txt").write_bytes(content)
+    with pytest.raises(InputError, match="one.txt is not UTF-8 text, at line 2"):
+        stream_of(corpus)
+    expected = stream_of(texts | {"one": content.decode(errors=handler)})
+    assert stream_of(corpus, encoding_errors=handler).digest() == expected.digest()
+
+
 def test_every_skipped_file_is_named_and_none_becomes_a_class(corpus):
     clean = stream_of(corpus).digest()
     strays = ["de.md", "es.csv", "LICENSE.txt", "README.txt", "readme_fr.txt", "images/a.png", "vocab/vocab.txt"]

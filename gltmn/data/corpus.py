@@ -25,7 +25,7 @@ from ..config.parameters import Parameters
 from ..config.presets import BUILT_IN
 from .builtin import speech_lines, word_lines
 from .folders import ClassFolder
-from .text import file_lines, reading, split_words, string_lines
+from .text import file_lines, reading, split_words, string_lines, take_text
 from .vocabulary import BYTES, UNKNOWN, Subwords, Vocabulary
 from ..errors import InputError, unknown
 
@@ -74,7 +74,7 @@ def corpus_folder(settings: Parameters) -> Path | None:
     if not isinstance(settings.corpus, str) or settings.corpus in BUILT_IN or settings.ordered:
         return None
     folder = Path(settings.corpus).expanduser()
-    with reading(folder, "utf-8"):
+    with reading(folder):
         if not folder.is_dir():
             hint = f" {unknown('built-in corpus', folder, BUILT_IN)}" if folder.name == settings.corpus else ""
             raise InputError(f"The corpus {folder} does not exist.{hint}")
@@ -105,7 +105,9 @@ def open_classes(
         if not files:
             advice = "It needs a .txt, .log or .md file, or a folder of them, for each class."
             raise InputError(" ".join([f"The corpus folder {root} has no text.", advice, *notes]))
-        classes = {name: file_lines(paths, settings.encoding) for name, paths in files.items()}
+        classes = {
+            name: file_lines(paths, settings.encoding, settings.encoding_errors) for name, paths in files.items()
+        }
     elif isinstance(corpus, Mapping):
         classes = {name: string_lines(text) for name, text in corpus.items()}
     elif corpus in ("news", "domains"):
@@ -119,7 +121,7 @@ def open_classes(
         notes.append(f"Skipped (not in the schedule): {', '.join(unused)}.")
     if len(classes) < 2 and not scheduled:
         found = f"only one class, {next(iter(classes))!r}" if classes else "no class"
-        advice = "A stream needs at least two to switch between; a single file is read as documents."
+        advice = "A stream needs at least two; a single file, or a pattern such as logs/*.log, is read as documents."
         raise InputError(" ".join([f"The corpus has {found}.", advice, *notes]))
     return {name: _split(name, classes[name], settings.split) for name in sorted(scheduled or classes)}, notes
 
@@ -135,15 +137,6 @@ def _split(name: str, lines: Iterator[str], split: str) -> Iterator[str]:
             "test and dev in turn. Use split=all, or add text."
         )
 
-
-def _take(lines: Iterator[str], tokens: int) -> list[str]:
-    """The next lines, until they hold this many characters or run out."""
-    taken = []
-    while tokens > 0 and (line := next(lines, None)):
-        taken.append(line)
-        tokens -= len(line)
-    return taken
-
 # %% ../../nbs/data/06_corpus.ipynb #847d4ca2
 def _common_characters(samples: list[list[str]], min_count: int) -> set[str]:
     counts = Counter("".join(chain.from_iterable(samples)))
@@ -156,12 +149,12 @@ def _common_characters(samples: list[list[str]], min_count: int) -> set[str]:
 
 
 def _by_character(classes: dict[str, Iterator[str]], need: int, total: int, min_count: int) -> Corpus:
-    samples = {name: _take(lines, max(need, _SAMPLE)) for name, lines in classes.items()}
+    samples = {name: take_text(lines, max(need, _SAMPLE)) for name, lines in classes.items()}
     common = _common_characters([lines for lines in samples.values() if lines], min_count)
     vocabulary = Vocabulary("char", sorted(common))
     kept = {name: filter(common.issuperset, chain(samples[name], rest)) for name, rest in classes.items()}
     return Corpus(
-        {name: vocabulary.ids("".join(_take(lines, total))[:total]) for name, lines in kept.items()}, vocabulary
+        {name: vocabulary.ids("".join(take_text(lines, total))[:total]) for name, lines in kept.items()}, vocabulary
     )
 
 # %% ../../nbs/data/06_corpus.ipynb #a608cb88
@@ -199,7 +192,7 @@ def _tokenize(
         return _by_word(classes, need, total, top_words)
     if level != "byte":
         raise unknown("level", level, ["char", "word", "byte"])
-    texts = {name: BYTES.encode("".join(_take(lines, total)))[:total] for name, lines in classes.items()}
+    texts = {name: BYTES.encode("".join(take_text(lines, total)))[:total] for name, lines in classes.items()}
     return Corpus(texts, BYTES)
 
 

@@ -9,6 +9,7 @@ __all__ = ['clean_document', 'DocumentStream', 'Document']
 import hashlib
 import json
 import marshal
+import math
 import struct
 import sys
 import tempfile
@@ -16,20 +17,18 @@ import threading
 import unicodedata
 import weakref
 from array import array
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
-from itertools import groupby
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .batches import Document, GrowingStream, majority_labels, number_fragments
-from .records import Documents, DocumentSettings, read_records
+from .batches import Document, GrowingStream, class_notes, half, majority_labels, number_fragments
+from .records import Documents, DocumentSettings, Records
 from .times import TimeColumn
 from .vocabulary import BYTES, Vocabulary
 from ..errors import InputError
@@ -37,22 +36,33 @@ from ..errors import InputError
 # %% ../../nbs/data/11_documents.ipynb #56e569c7
 _all_ = ["Document"]
 
-# %% ../../nbs/data/11_documents.ipynb #d291e9dd
+# %% ../../nbs/data/11_documents.ipynb #d446792d
+@contextmanager
+def _temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep the documents in {tempfile.tempdir or 'a temporary folder'}: {error.strerror}. "
+            "Set TMPDIR, or max_tokens."
+        ) from None
+
+
 class _Spool:
     """Bytes on disk that are appended to, and then read at any offset from any thread."""
 
     def __init__(self, content: bytes = b"") -> None:
-        self._file, self._lock, self.size = tempfile.TemporaryFile(), threading.Lock(), 0  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self.append(content)
+        with _temporary_space():
+            self._file, self._lock, self.size = tempfile.TemporaryFile(), threading.Lock(), 0  # noqa: SIM115
+            weakref.finalize(self, self._file.raw.close)  # unlike close, this does not write
+            self.append(content)
+            self.flush()
 
     def append(self, content: bytes) -> None:
-        try:
-            self.size += self._file.write(content)
-        except OSError as error:
-            raise InputError(
-                f"Cannot keep the documents in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR, or max_tokens."
-            ) from None
+        self.size += self._file.write(content)
+
+    def flush(self) -> None:
+        self._file.flush()
 
     def read(self, start: int, stop: int) -> bytes:
         with self._lock:
@@ -65,7 +75,7 @@ class _Spool:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Spool, (self.read(0, self.size),)
 
-# %% ../../nbs/data/11_documents.ipynb #618f428b
+# %% ../../nbs/data/11_documents.ipynb #ddcae7c2
 def clean_document(text: str) -> str:
     """`text` as a stream holds it, or nothing if it is blank."""
     if "\r" in text:
@@ -74,66 +84,84 @@ def clean_document(text: str) -> str:
     return text and text + "\n"
 
 
-def _clean(records: Iterable[tuple[str, str, str]], counts: Counter[str]) -> Iterator[tuple[int, bytes, str, str]]:
-    """The number, bytes, time and label of each document that has text."""
-    for number, (text, time, label) in enumerate(records):
-        if text := clean_document(text):
-            yield number, text.encode(errors="replace"), time, unicodedata.normalize("NFC", label).strip()
-        else:
-            counts["empty"] += 1
+class _Entry(NamedTuple):
+    number: int
+    text: bytes
+    time: int
+    label: str
+    unended: bool
 
 
-def _by_time(
-    documents: Iterable[tuple[int, bytes, str, str]], column: TimeColumn
-) -> Iterator[tuple[int, bytes, int, str]]:
+def _entries(records: Records, times: TimeColumn) -> Iterator[_Entry]:
+    """The documents that have text, in the order of the input. Their `times` are collected, and not yet known."""
+    settings = records.settings
+    for number, cells in enumerate(records):
+        if not (text := clean_document(cells[settings.text_field])):
+            records.empty += 1
+            continue
+        if settings.time_field:
+            times.add(cells[settings.time_field], records.where)
+        yield _Entry(number, text.encode(errors="replace"), 0, records.label(cells), records.unended)
+
+
+def _by_time(entries: Iterable[_Entry], column: TimeColumn) -> Iterator[_Entry]:
     spool, offsets = _Spool(), array("q", [0])
-    for number, text, time, label in documents:
-        column.add(time, number)
-        spool.append(marshal.dumps((number, text, label)))
+    for entry in entries:
+        spool.append(marshal.dumps(tuple(entry)))
         offsets.append(spool.size)
     times = column.microseconds()
-    for place in np.argsort(times, kind="stable"):
-        number, text, label = marshal.loads(spool.read(offsets[place], offsets[place + 1]))
-        yield number, text, int(times[place]), label
+    for index in np.argsort(times, kind="stable"):
+        yield _Entry(*marshal.loads(spool.read(offsets[index], offsets[index + 1])))._replace(time=int(times[index]))
 
-# %% ../../nbs/data/11_documents.ipynb #39534a23
+# %% ../../nbs/data/11_documents.ipynb #5de47232
 _RECORD = struct.Struct("<6q")  # number in the input, start and stop in tokens, time, class, bytes
-_NO_LABEL, _MOST_CLASSES, _DAY = "(no label)", 10_000, 86_400 * 10**6
+_MOST_CLASSES, _MOST_PROVISIONAL, _DAY = 10_000, 1000, 86_400 * 10**6
 
 
 class _Store:
     """The clean bytes and the token ids of documents in stream order, with a record of each."""
 
-    def __init__(self, corpus: Documents, settings: DocumentSettings, vocabulary: Vocabulary) -> None:
-        self.text, self._records, self.counts = _Spool(), _Spool(), Counter[str]()
+    def __init__(self, entries: Iterable[_Entry], vocabulary: Vocabulary, limit: int = sys.maxsize) -> None:
+        self.text, self._records, classes = _Spool(), _Spool(), dict[str, int]()
         self.ids = self.text if vocabulary.level == "byte" else _Spool()
         self.dtype: np.dtype[Any] = np.dtype("u1" if vocabulary.level == "byte" else "<i4")
-        self.tokens, self.bytes, limit = 0, 0, settings.max_tokens or sys.maxsize
-        column, classes = TimeColumn(settings.time_format), dict[str, int]()
-        with closing(read_records(corpus, settings)) as records:
-            clean = _clean(records, self.counts)
-            for number, text, time, label in _by_time(clean, column) if settings.time_field else clean:
-                if settings.label_field and classes.setdefault(label or _NO_LABEL, len(classes)) >= _MOST_CLASSES:
-                    raise InputError(f"label_field {settings.label_field!r} has over {_MOST_CLASSES:,} classes.")
-                start, label_number = self.tokens, classes.get(label or _NO_LABEL, 0)
-                size = self._append(text, vocabulary, room=limit - start)
-                self._records.append(_RECORD.pack(number, start, self.tokens, time or 0, label_number, size))
-                self.bytes += size
+        self.count = self.tokens = self.bytes = self.altered = self.provisional = 0
+        with _temporary_space():
+            for entry in entries:
+                if entry.label and classes.setdefault(entry.label, len(classes)) >= _MOST_CLASSES:
+                    raise InputError(f"label_field has over {_MOST_CLASSES:,} classes.")
+                start, label = self.tokens, classes.get(entry.label, 0)
+                size = self._append(entry.text, vocabulary, room=limit - start)
+                self._records.append(_RECORD.pack(entry.number, start, self.tokens, entry.time, label, size))
+                self.count, self.bytes = self.count + 1, self.bytes + size
+                self.provisional = min(self.tokens, limit, start + _MOST_PROVISIONAL) - start if entry.unended else 0
                 if self.tokens >= limit:
                     break
-        self.classes, self.zoned = list(classes), column.zoned
-        self.count = self._records.size // _RECORD.size
+            for spool in (self.text, self.ids, self._records):
+                spool.flush()
+        self.tokens, self.classes = min(self.tokens, limit), list(classes)
 
     def _append(self, text: bytes, vocabulary: Vocabulary, room: int) -> int:
         """Keep a document, and return the bytes of its first `room` tokens."""
-        self.text.append(text)
         if vocabulary.level == "byte":
+            self.text.append(text)
             self.tokens += len(text)
             return min(len(text), room)
-        ids = vocabulary.encode(text.decode())
+        ids = vocabulary.encode(text.decode(errors="ignore"))
         self.ids.append(ids.astype(self.dtype).tobytes())
+        self.text.append(spelt := vocabulary.spell(ids))
         self.tokens += len(ids)
-        return len(text) if len(ids) <= room else len(vocabulary.decode(ids[:room].tolist()).encode())
+        if spelt != text:
+            self.altered += 1
+        return len(spelt if len(ids) <= room else vocabulary.spell(ids[:room]))
+
+    def entries(self) -> Iterator[_Entry]:
+        start = 0
+        for block in self.records(self.tokens):
+            for number, _, _, time, label, size in block.tolist():
+                name = self.classes[label] if self.classes else ""
+                yield _Entry(number, self.text.read(start, start + size), time, name, unended=False)
+                start += size
 
     def records(self, tokens: int) -> Iterator[NDArray[np.int64]]:
         """The records, in blocks of [documents, 6], of the documents that start in the first `tokens`."""
@@ -143,7 +171,46 @@ class _Store:
                 return
             yield block[block[:, 1] < tokens]
 
-# %% ../../nbs/data/11_documents.ipynb #063891d1
+# %% ../../nbs/data/11_documents.ipynb #ba43f826
+def _digest(store: _Store, tokens: int) -> str:
+    digest, classes = hashlib.sha256(), 0
+    for chunk in store.ids.chunks(tokens * store.dtype.itemsize):
+        digest.update(chunk)
+    for block in store.records(tokens):
+        _, _, stop, time, label, _ = block.T
+        digest.update(np.stack([np.minimum(stop, tokens + 1), time, label], 1).astype("<i8").tobytes())
+        classes = max(classes, label.max() + 1)
+    digest.update(json.dumps([tokens, store.classes[:classes]]).encode())
+    return digest.hexdigest()
+
+
+def _read(corpus: Documents, settings: DocumentSettings, vocabulary: Vocabulary) -> tuple[_Store, str, list[str], bool]:
+    """The documents, their source, notes on them, and whether their times have a zone."""
+    records, times = Records(corpus, settings, settings.text_field), TimeColumn(settings.time_format)
+    entries = _by_time(_entries(records, times), times) if settings.time_field else _entries(records, times)
+    store = _Store(entries, vocabulary, settings.max_tokens or sys.maxsize)
+    if not store.count:
+        detail = f": every {settings.text_field!r} is null or empty" if records.empty else ""
+        raise InputError(" ".join([f"{records.name} has no documents{detail}.", *records.notes]))
+    notes = [*records.notes]
+    if store.tokens == settings.max_tokens:
+        notes.append(f"Stopped at max_tokens = {store.tokens:,}.")
+    if records.empty:
+        notes.append(f"Skipped documents whose text is null or empty: {records.empty:,}.")
+    if store.altered:
+        notes.append(
+            f"Documents that the tokenizer cannot spell exactly: {store.altered:,}. "
+            "Only the bytes that their tokens spell are scored and counted."
+        )
+    source = records.source or hashlib.sha256(next(store.entries()).text).hexdigest()
+    if settings.split != "all":
+        start, stop = half(store.count, settings.split)
+        store, source = _Store(islice(store.entries(), start, stop), vocabulary), f"{source}#{start}"
+    order = f"in order of {settings.time_field!r}" if settings.time_field else "in the order given"
+    notes = [f"Documents: {store.count:,}, with {store.bytes:,} bytes, {order}.", *notes, *class_notes(store.classes)]
+    return store, source, notes, times.zoned
+
+# %% ../../nbs/data/11_documents.ipynb #645b70dc
 class DocumentStream(GrowingStream):
     """The tokens of a file, a DataFrame or a list of documents, in one row, in batches of `steps`."""
 
@@ -157,16 +224,8 @@ class DocumentStream(GrowingStream):
         vocabulary: Vocabulary = BYTES,
     ) -> None:
         self.settings, self.steps, self.vocabulary = settings or DocumentSettings(), steps, vocabulary
-        self._store = store = _Store(corpus, self.settings, vocabulary)
-        if not store.count:
-            name = corpus if isinstance(corpus, str | Path) else "The corpus"
-            detail = f": every {self.settings.text_field!r} is null or empty" if store.counts["empty"] else ""
-            raise InputError(f"{name} has no documents{detail}.")
-        self.tokens, self.classes = min(store.tokens, self.settings.max_tokens or store.tokens), store.classes
-        if isinstance(corpus, str | Path):
-            self.source = str(Path(corpus).expanduser().resolve())
-        else:
-            self.source = hashlib.sha256(store.text.read(0, next(store.records(1))[0, 5])).hexdigest()
+        self._store, self.source, self.notes, self._zoned = _read(corpus, self.settings, vocabulary)
+        self.tokens, self.classes, self.provisional = self._store.tokens, self._store.classes, self._store.provisional
         if self.classes:
             spans = groupby(self._fields(), key=lambda fields: fields[3])
             lengths = ((label, sum(fields[1] for fields in group)) for label, group in spans)
@@ -174,7 +233,7 @@ class DocumentStream(GrowingStream):
             self.fragments = number_fragments(self.labels)
         else:
             self.labels = self.fragments = np.zeros(len(self), np.int64)
-        self.notes, self._digests = _notes(self, store.count, store.counts["empty"]), dict[int, str]()
+        self._digests: dict[int, str] = {}
 
     def _fields(self) -> Iterator[list[int]]:
         """The number, tokens, time, class and bytes of each document."""
@@ -189,6 +248,9 @@ class DocumentStream(GrowingStream):
         text = torch.from_numpy(ids if index else np.insert(ids, 0, self.vocabulary.line_break))[:, None]
         return text[:-1], text[1:]
 
+    def _times(self) -> Iterator[NDArray[np.int64]]:
+        return (block[:, 3] for block in self._store.records(self.tokens)) if self.settings.time_field else iter(())
+
     def count_bytes(self) -> int:
         return self._store.bytes
 
@@ -199,9 +261,9 @@ class DocumentStream(GrowingStream):
 
     def documents(self) -> Iterator[Document]:
         """The documents in stream order. Their times all have one form: dates alone, if none has a time of day."""
-        tick = np.gcd.reduce([np.gcd.reduce(block[:, 3]) for block in self._store.records(self.tokens)])
+        tick = math.gcd(*(int(np.gcd.reduce(times)) for times in self._times()))
         unit: Any = "D" if tick % _DAY == 0 else "s" if tick % 10**6 == 0 else "us"
-        zone = "Z" if self._store.zoned and unit != "D" else ""
+        zone = "Z" if self._zoned and unit != "D" else ""
         for number, tokens, time, label, size in self._fields():
             iso = np.datetime_as_string(np.datetime64(time, "us"), unit) + zone if self.settings.time_field else None
             yield Document(number, size, tokens, iso, self.classes[label] if self.classes else None)
@@ -212,29 +274,3 @@ class DocumentStream(GrowingStream):
         if tokens not in self._digests:
             self._digests[tokens] = _digest(self._store, tokens)
         return self._digests[tokens]
-
-# %% ../../nbs/data/11_documents.ipynb #c62468b9
-def _digest(store: _Store, tokens: int) -> str:
-    digest, classes = hashlib.sha256(), 0
-    for chunk in store.ids.chunks(tokens * store.dtype.itemsize):
-        digest.update(chunk)
-    for block in store.records(tokens):
-        _, _, stop, time, label, _ = block.T
-        digest.update(np.stack([np.minimum(stop, tokens + 1), time, label], 1).astype("<i8").tobytes())
-        classes = max(classes, label.max() + 1)
-    digest.update(json.dumps([tokens, store.classes[:classes]]).encode())
-    return digest.hexdigest()
-
-
-def _notes(stream: DocumentStream, count: int, empty: int) -> list[str]:
-    settings = stream.settings
-    order = f"in order of {settings.time_field!r}" if settings.time_field else "in the order given"
-    notes = [f"Documents: {count:,}, with {stream.count_bytes():,} bytes, {order}."]
-    if stream.tokens == settings.max_tokens:
-        notes.append(f"Stopped at max_tokens = {stream.tokens:,}.")
-    if empty:
-        notes.append(f"Skipped documents whose text is null or empty: {empty:,}.")
-    if stream.classes:
-        more = f", and {len(stream.classes) - 100:,} more" if len(stream.classes) > 100 else ""
-        notes.append(f"Classes: {', '.join(stream.classes[:100])}{more}.")
-    return notes

@@ -64,8 +64,8 @@ class ScheduledStream(BaseStream):
         self.token_labels = labels.reshape(-1, rows)
         self._text = np.full((len(self.token_labels) + 1, rows), self.vocabulary.line_break, np.int32)
         for label, name in enumerate(self.classes):
-            places = (self.token_labels == label).T
-            self._text[1:].T[places] = self._start_of(name, int(places.sum()))
+            own = (self.token_labels == label).T
+            self._text[1:].T[own] = self._start_of(name, int(own.sum()))
         batches = np.split(labels, range(steps * rows, self.tokens, steps * rows))
         self.labels = np.array([batch[np.bincount(batch)[batch].argmax()] for batch in batches], np.int64)
         self.fragments = number_fragments(self.labels)
@@ -89,7 +89,7 @@ class ScheduledStream(BaseStream):
         if self.vocabulary.level != "subword":
             return super().count_bytes()
         texts = (self._text[1:].T[(self.token_labels == label).T] for label in range(len(self.classes)))
-        return sum(len(self.vocabulary.decode(text.tolist()).encode()) for text in texts)
+        return sum(len(self.vocabulary.spell(text)) for text in texts)
 
     def digest(self) -> str:
         return self._digest

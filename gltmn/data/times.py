@@ -9,12 +9,11 @@ __all__ = ['TimeColumn']
 import re
 from array import array
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import lru_cache
 
 import numpy as np
-from dateutil import parser
 from numpy.typing import NDArray
 
 from ..errors import InputError
@@ -37,7 +36,10 @@ _DATE_AND_HOUR = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0
 
 def _with_format(text: str, time_format: str) -> datetime:
     if time_format not in _UNITS:
-        return datetime.strptime(text, time_format)
+        time = datetime.strptime(text, time_format)
+        if "%Z" in time_format and not time.tzinfo and not re.search("UTC|GMT", text, re.IGNORECASE):
+            raise ValueError("strptime accepts the machine's own zone names, and then ignores them")
+        return time
     origin, microseconds = _UNITS[time_format]
     return origin + timedelta(microseconds=int(Decimal(text) * microseconds))
 
@@ -48,51 +50,75 @@ def _number(text: str) -> datetime:
         raise ValueError("a number of unknown unit")
     return _with_format(re.sub(r"\.0+$", "", text), _BY_DIGITS[len(digits)])
 
-# %% ../../nbs/data/10_times.ipynb #6b4760af
-_YEAR_LAST = re.compile(r"(?<![\d:])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4})(?!\d)")
+# %% ../../nbs/data/10_times.ipynb #014a8a59
+_ISO = re.compile(r"\d{4}-?(\d\d-?\d\d|W\d\d-?\d)([T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?|Z)?)?")
+_CLOCK = re.compile(
+    r"""(?: ^ | (?<=\d)T | [\s,:_] ) (?P<hour>\d\d?)
+    (?: :(?P<minute>\d\d?) (?: :(?P<second>\d\d?) (?:[.,](?P<fraction>\d+))? )? | (?=\s?[ap]\.?m\b) )
+    (?: \s?(?P<half>[ap])\.?m\b\.? )?
+    (?: \s?(?P<utc>Z|UTC?|GMT)(?![a-z]) )?
+    (?: \s?(?P<sign>[+-]) (?P<hours>\d\d?) (?: :?(?P<minutes>\d\d) )? (?!\d) (?: \s[a-z]{2,5}$ | \s\(.*\) )? )?""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
-def _offset(name: str | None, seconds: int | None) -> int | None:
-    if name and seconds is None:
-        raise ValueError("an ambiguous time zone")
-    return seconds
+def _at(date: datetime, clock: re.Match[str]) -> datetime:
+    hour, minute, second, hours, minutes = (
+        int(clock[part] or 0) for part in ("hour", "minute", "second", "hours", "minutes")
+    )
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + (12 if clock["half"] in "pP" else 0)
+    offset = timedelta(hours=hours, minutes=minutes)
+    zone = timezone(-offset if clock["sign"] == "-" else offset) if clock["sign"] or clock["utc"] else None
+    return datetime(date.year, date.month, date.day, hour, minute, second, tzinfo=zone) + timedelta(
+        microseconds=int(f"{clock['fraction'] or '':0<6.6}")
+    )
+
+# %% ../../nbs/data/10_times.ipynb #43ecb768
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_FILLER = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|at|[年月日]")
+# For each way to write a year (Y), a month's name (M) and short numbers (n): which are the year, month and day.
+_ORDERS = {"Ynn": "ymd", "YMn": "ymd", "nMY": "dmy", "MnY": "mdy", "Yn": "ym", "YM": "ym", "nY": "my", "MY": "my"}
 
 
-def _written(text: str) -> datetime | None:
-    with suppress(ValueError):
+def _date_part(word: str) -> tuple[str, int]:
+    if word.isdecimal():
+        return {1: "n", 2: "n", 4: "Y"}.get(len(word), "?"), int(word)
+    months = (number for number, month in enumerate(_MONTHS, 1) if len(word) > 2 and month.startswith(word))
+    return ("M", month) if (month := next(months, 0)) else ("?", 0)
+
+
+def _written(text: str, year_last: str) -> datetime:
+    """`text`, in which a date of numbers with the year last is in the order `year_last`."""
+    if _ISO.fullmatch(text):
         return datetime.fromisoformat(text)
-    text = re.sub(r"(GMT|UTC)(?=[+-]\d)| \([A-Za-z ]+\)$", "", text)  # dateutil would read GMT+1 as west of Greenwich
-    with suppress(ValueError, OverflowError):
-        time = parser.parse(text, default=datetime(1, 1, 1), tzinfos=_offset)
-        if f"{time.year:04}" in text:
-            return time
-    return None
+    if clock := _CLOCK.search(text):
+        text = f"{text[: clock.start()]} {text[clock.end() :]}"
+    parts = [_date_part(word) for word in re.findall(r"\d+|[^\W\d_]+", text.lower()) if not _FILLER.fullmatch(word)]
+    order = (_ORDERS | {"nnY": year_last}).get("".join(kind for kind, _ in parts), "")
+    numbers = dict(zip(order, (number for _, number in parts), strict=True))
+    date = datetime(numbers.get("y", 0), numbers.get("m", 0), numbers.get("d", 1))
+    return _at(date, clock) if clock else date
 
 
 @lru_cache(1024)
-def _readings(text: str, time_format: str | None) -> tuple[datetime | None, datetime | None]:
-    """`text` read month first and day first; None where it cannot be."""
-    time = None
+def _reading(text: str, time_format: str | None, year_last: str) -> datetime | None:
     with suppress(ValueError, ArithmeticError, re.error):
         if time_format:
-            time = _with_format(text, time_format)
-        elif re.fullmatch(r"-?\d+(\.\d+)?", text):
-            time = _number(text)
-        elif date := _YEAR_LAST.search(text):
-            first, second, year, rest = int(date[1]), int(date[3]), date[4], _YEAR_LAST.sub("", text, count=1)
-            return (
-                _written(f"{year}-{first:02}-{second:02}{rest and ' '}{rest.strip()}") if first <= 12 else None,
-                _written(f"{year}-{second:02}-{first:02}{rest and ' '}{rest.strip()}") if second <= 12 else None,
-            )
-        else:
-            time = _written(text)
-    return time, time
+            return _with_format(text, time_format)
+        return _number(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else _written(text, year_last)
+    return None
 
 # %% ../../nbs/data/10_times.ipynb #ecc99114
+_NO_YEAR = "Add the year to each time or, if the input is already in order, leave out time_field."
+
+
 class TimeColumn:
     """Collects the times of documents, and then reads them all in the one way that fits."""
 
     def __init__(self, time_format: str | None = None) -> None:
+        if time_format and time_format not in _UNITS and "%" in time_format and not re.search("%[YyGcx]", time_format):
+            raise InputError(f"time_format {time_format!r} has no year, so a new year would sort first. {_NO_YEAR}")
         self.time_format = time_format
         self._columns = array("q"), array("q")  # month first, day first
         self._first: dict[str, str] = {}  # where the first value of each kind was seen
@@ -101,22 +127,27 @@ class TimeColumn:
     def zoned(self) -> bool:
         return "has a time zone" in self._first
 
-    def add(self, text: str, document: int) -> None:
+    def _unclear(self, text: str) -> str:
+        if not self.time_format and re.fullmatch(r"[A-Za-z]{3} +\d\d? \d\d:\d\d:\d\d", text):
+            return f"has no year. {_NO_YEAR}"
+        problem = f"does not fit time_format {self.time_format!r}" if self.time_format else "is not a clear date"
+        return (
+            f"{problem}. Set time_format to a pattern such as '%d/%m/%y %H:%M', "
+            f"or to the unit of a number: {', '.join(_UNITS)}."
+        )
+
+    def add(self, text: str, where: str) -> None:
         if not (text := text.strip()):
-            raise InputError(f"Document {document} has no time. Fill it in, or leave out time_field.")
-        month_first, day_first = readings = _readings(text, self.time_format)
+            raise InputError(f"The time of {where} is missing. Fill it in, or leave out time_field.")
+        month_first, day_first = readings = [_reading(text, self.time_format, order) for order in ("mdy", "dmy")]
         if not (time := month_first or day_first):
-            problem = f"does not fit time_format {self.time_format!r}" if self.time_format else "is not a clear date"
-            raise InputError(
-                f"The time {text!r:.60} of document {document} {problem}. Set time_format to a pattern such as "
-                f"'%d/%m/%y %H:%M', or to the unit of a number: {', '.join(_UNITS)}."
-            )
+            raise InputError(f"The time {text!r:.60} of {where} {self._unclear(text)}")
         kinds = ["has a time zone" if time.tzinfo else "has none"]
         if month_first != day_first:
             kinds.append("is ambiguous" if all(readings) else "is month first" if month_first else "is day first")
         for kind in kinds:
             if kind not in self._first:
-                self._first[kind] = f"{text!r} (document {document}) {kind}"
+                self._first[kind] = f"{text!r} ({where}) {kind}"
         for column, reading in zip(self._columns, readings, strict=True):
             aware = (reading or time).replace(tzinfo=time.tzinfo or UTC)
             column.append((aware - _EPOCH) // timedelta(microseconds=1))
