@@ -184,7 +184,9 @@ def _digest(store: _Store, tokens: int) -> str:
     return digest.hexdigest()
 
 
-def _read(corpus: Documents, settings: DocumentSettings, vocabulary: Vocabulary) -> tuple[_Store, str, list[str], bool]:
+def _read(
+    corpus: Documents, settings: DocumentSettings, vocabulary: Vocabulary, source: str
+) -> tuple[_Store, str, list[str], bool]:
     """The documents, their source, notes on them, and whether their times have a zone."""
     records, times = Records(corpus, settings, settings.text_field), TimeColumn(settings.time_format)
     entries = _by_time(_entries(records, times), times) if settings.time_field else _entries(records, times)
@@ -202,7 +204,7 @@ def _read(corpus: Documents, settings: DocumentSettings, vocabulary: Vocabulary)
             f"Documents that the tokenizer cannot spell exactly: {store.altered:,}. "
             "Only the bytes that their tokens spell are scored and counted."
         )
-    source = records.source or hashlib.sha256(next(store.entries()).text).hexdigest()
+    source = source or records.source or hashlib.sha256(next(store.entries()).text).hexdigest()
     if settings.split != "all":
         start, stop = half(store.count, settings.split)
         store, source = _Store(islice(store.entries(), start, stop), vocabulary), f"{source}#{start}"
@@ -222,9 +224,10 @@ class DocumentStream(GrowingStream):
         settings: DocumentSettings | None = None,
         steps: int = 200,
         vocabulary: Vocabulary = BYTES,
+        source: str = "",
     ) -> None:
         self.settings, self.steps, self.vocabulary = settings or DocumentSettings(), steps, vocabulary
-        self._store, self.source, self.notes, self._zoned = _read(corpus, self.settings, vocabulary)
+        self._store, self.source, self.notes, self._zoned = _read(corpus, self.settings, vocabulary, source)
         self.tokens, self.classes, self.provisional = self._store.tokens, self._store.classes, self._store.provisional
         if self.classes:
             spans = groupby(self._fields(), key=lambda fields: fields[3])
