@@ -79,6 +79,15 @@ def test_every_form_of_a_table_gives_the_same_examples(name):
     assert stream.digest() == expected.digest() and whole(stream)[0].equal(whole(expected)[0])
 
 
+def test_the_other_columns_settle_a_decimal_mark_and_categories_ignore_case():
+    table = TABLE.assign(people=RANDOM.integers(1, 99, 300) * 101)
+    people = table["people"].map("{:,}".format).str.replace(",", ".")
+    towns = table["town"].where(table.index % 2 == 0, table["town"].str.upper())
+    written = table.assign(people=people, town=towns).to_csv(sep=";", decimal=",", na_rep="#DIV/0!")
+    assert stream_of(saved("a.csv", written)).digest() == stream_of(table).digest()
+    assert stream_of(TABLE.replace("flat", "Up")).notes[-1].endswith("count apart: up, Up.")
+
+
 def test_times_sort_a_table_and_labels_name_its_contexts_and_neither_is_a_feature():
     table = TABLE.assign(day=pd.date_range("2020-01-01", periods=300), season=["wet"] * 100 + ["dry"] * 200)[::-1]
     stream = stream_of(table, time_field="day", label_field="season", max_tokens=280)

@@ -44,6 +44,14 @@ class Corpus:
         classes = {name: string_lines(texts[name]) for name in sorted(texts)}
         return _tokenize(classes, sys.maxsize, level, min_count=1, top_words=top_words)
 
+    def start(self, name: str, tokens: int) -> NDArray[np.int32]:
+        """The first `tokens` tokens of a class."""
+        if name not in self.texts:
+            raise unknown("class", name, self.texts)
+        if len(text := self.texts[name]) < tokens:
+            raise InputError(f"Too little text: the class {name!r} has {len(text):,} tokens and needs {tokens:,}.")
+        return text[:tokens]
+
     def held_out(self, name: str, used: int, steps: int, rows: int) -> Tensor:
         """The text [steps + 1, rows] of a class that follows its first `used` tokens."""
         text, needs = np.concatenate((self.texts[name][used:], self.spare.get(name, []))), rows * (steps + 1)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from .batches import BaseStream, number_fragments
 from .corpus import Corpus
-from ..errors import InputError, unknown
+from ..errors import InputError
 
 # %% ../../nbs/data/08_schedule.ipynb #e53c710b
 _PIECE = 16
@@ -65,17 +65,10 @@ class ScheduledStream(BaseStream):
         self._text = np.full((len(self.token_labels) + 1, rows), self.vocabulary.line_break, np.int32)
         for label, name in enumerate(self.classes):
             own = (self.token_labels == label).T
-            self._text[1:].T[own] = self._start_of(name, int(own.sum()))
+            self._text[1:].T[own] = corpus.start(name, int(own.sum()))
         batches = np.split(labels, range(steps * rows, self.tokens, steps * rows))
         self.labels = np.array([batch[np.bincount(batch)[batch].argmax()] for batch in batches], np.int64)
         self.fragments = number_fragments(self.labels)
-
-    def _start_of(self, name: str, tokens: int) -> NDArray[np.int32]:
-        if name not in self.corpus.texts:
-            raise unknown("class", name, self.corpus.texts)
-        if len(text := self.corpus.texts[name]) < tokens:
-            raise InputError(f"Too little text: the class {name!r} has {len(text):,} tokens and needs {tokens:,}.")
-        return text[:tokens]
 
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
         text = torch.from_numpy(self._text[index * self.steps : (index + 1) * self.steps + 1]).long()

@@ -76,12 +76,10 @@ class Stream(BaseStream):
         self._starts = np.zeros_like(self.labels)
         self._rows = {}
         for label in np.unique(order).tolist():
-            batches, name = np.count_nonzero(self.labels == label), self.classes[label]
-            text, needs = corpus.texts[name], rows * (batches * steps + 1)
-            if len(text) < needs:
-                raise InputError(f"Too little text: the class {name!r} has {len(text):,} tokens and needs {needs:,}.")
+            batches = int(np.count_nonzero(self.labels == label))
+            text = corpus.start(self.classes[label], rows * (batches * steps + 1))
             self._starts[self.labels == label] = steps * np.arange(batches)
-            self._rows[label] = torch.from_numpy(text[:needs]).view(rows, -1).T
+            self._rows[label] = torch.from_numpy(text).view(rows, -1).T
 
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
         start = int(self._starts[index])

@@ -9,6 +9,7 @@ __all__ = ['TableStream']
 import hashlib
 import json
 import re
+import unicodedata
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -19,32 +20,43 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .batches import GrowingStream, class_notes, half
+from .batches import GrowingStream, half, listed, spelling
 from .examples import ExampleStream, check_target, number_classes
 from .records import Documents, DocumentSettings, Records, clean_name
 from .times import TimeColumn
 from ..errors import InputError
 
-# %% ../../nbs/data/14_table.ipynb #f1e6d91f
-_MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "inf", "-inf"}
+# %% ../../nbs/data/14_table.ipynb #1263496a
+_MISSING = re.compile(r"|[?-]|#?n/?a|nan|null|-?inf(inity)?|#[\w/]+[!?]")
 _DECORATION = re.compile(r"^'|[\s$€£¥%]|(?<=\d)['’](?=\d{3})")
-_POINT = re.compile(r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
-_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?")
+_NUMBERS = {  # by decimal mark
+    ".": re.compile(r"[-+]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?"),
+    ",": re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?"),
+}
 
 
-def _numbers(cells: list[str], column: str) -> NDArray[np.float64]:
-    """The value of each cell, or NaN."""
-    cells = [re.sub(r"^\((.*)\)$", r"-\1", _DECORATION.sub("", cell)).replace("−", "-") for cell in cells]
-    point, comma = ({cell for cell in cells if pattern.fullmatch(cell)} for pattern in (_POINT, _COMMA))
-    with_commas = sorted(cell for cell in point | comma if "," in cell)
-    if with_commas and bool(point - comma) == bool(comma - point) and len(with_commas) < len(point | comma):
+def _bare(cell: str) -> str:
+    cell = _DECORATION.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-")
+    return re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", cell)
+
+
+def _decimal_marks(cells: list[str]) -> set[str]:
+    """The marks that some of the bare `cells` need, to be numbers."""
+    fitting = ([mark for mark, number in _NUMBERS.items() if number.fullmatch(cell)] for cell in cells)
+    return {marks[0] for marks in fitting if len(marks) == 1}
+
+
+def _numbers(cells: list[str], marks: set[str], column: str) -> NDArray[np.float64]:
+    """The value of each bare cell, or NaN, given the decimal `marks` that are in use."""
+    with_commas = (cell for cell in cells if "," in cell and any(one.fullmatch(cell) for one in _NUMBERS.values()))
+    if len(marks) != 1 and (unclear := next(with_commas, None)):
         raise InputError(
-            f"In the column {column!r}, the comma of {with_commas[0]!r} may mark decimals or thousands. "
+            f"In the column {column!r}, the comma of {unclear!r} may mark decimals or thousands. "
             "Write its numbers with a decimal point and no commas."
         )
-    numbers, marks = (comma, {",": ".", ".": ""}) if len(comma) > len(point) else (point, {",": ""})
-    plain = str.maketrans(marks)
-    values = np.array([float(cell.translate(plain)) if cell in numbers else np.nan for cell in cells])
+    mark, thousands = (",", ".") if marks == {","} else (".", ",")
+    plain = str.maketrans(mark, ".", thousands)
+    values = np.array([float(cell.translate(plain)) if _NUMBERS[mark].fullmatch(cell) else np.nan for cell in cells])
     return np.where(np.abs(values) < 1e150, values, np.nan)  # a larger one has no square
 
 # %% ../../nbs/data/14_table.ipynb #d0cc12c6
@@ -61,13 +73,11 @@ class _Column:
     category: NDArray[np.int64]
 
     @staticmethod
-    def of(name: str, values: list[str], codes: NDArray[np.int32]) -> "_Column":
-        cell, used = pd.factorize(codes)
-        values = [clean_name(values[code]) for code in used]
-        numbers = _numbers(values, name)
-        named = np.isnan(numbers) & np.array([value.lower() not in _MISSING for value in values])
-        categories = np.full(len(values), -1)
-        categories[named] = number_classes(value for value, is_name in zip(values, named, strict=True) if is_name)[0]
+    def of(name: str, cell: NDArray[np.int64], values: list[str], numbers: NDArray[np.float64]) -> "_Column":
+        categories, known = np.full(len(values), -1), dict[str, int]()
+        for code in np.flatnonzero(np.isnan(numbers)):
+            if not _MISSING.fullmatch(typed := spelling(value := clean_name(values[code]))):
+                categories[code] = known.setdefault(typed if len(value) > 2 else value, len(known))
         return _Column(name, cell, numbers[cell], categories[cell])
 
     @property
@@ -146,9 +156,13 @@ class _Table:
                 codes.append(values.setdefault(cell, len(values)))
 
     def columns(self, rows: NDArray[np.int64]) -> Iterator[_Column]:
+        bare = {name: list(map(_bare, values)) for name, values in self.values.items()}
+        marks = {name: _decimal_marks(cells) for name, cells in bare.items()}
         for name in sorted(self.codes):
+            numbers = _numbers(bare[name], marks[name] or set().union(*marks.values()), name)
             codes = np.pad(self.codes[name], (0, len(self.targets) - len(self.codes[name])))
-            yield _Column.of(name, list(self.values[name]), codes[rows])
+            (cell, used), values = pd.factorize(codes[rows]), list(self.values[name])
+            yield _Column.of(name, cell, [values[code] for code in used], numbers[used])
 
 # %% ../../nbs/data/14_table.ipynb #38cbbeb5
 class TableStream(GrowingStream, ExampleStream):
@@ -187,7 +201,7 @@ class TableStream(GrowingStream, ExampleStream):
             f"Rows: {len(rows):,}, {order}.",
             *records.notes,
             *skipped,
-            *class_notes(kinds, "Features"),
+            listed("Features", kinds),
             *self.notes,
             *remarks,
         ]
