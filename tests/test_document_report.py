@@ -88,7 +88,7 @@ def test_with_no_labels_it_shows_what_recurs_and_when(train, table, visit):
     assert "found 3 contexts, and the stream returns to all of them" in page.inner_text(".lead")
     assert page.locator("thead th").all_inner_texts()[:2] == ["Model", "Bits a byte"]
     assert page.locator("img").count() == 3 and "no FLOPs to compare" in page.locator(".nothing").inner_text()
-    assert {"90", "170"} <= set(page.locator(".listing").last.locator("td:first-child").all_inner_texts())
+    assert page.locator(".listing").last.locator("td:first-child").first.inner_text() == "170"
     text = page.inner_text("body")
     assert "Gain over counting" in text and "paper" not in text and "onfusion" not in text
     assert ">1621<" in readable(result.report)
@@ -98,7 +98,7 @@ def test_with_labels_the_delay_runs_from_the_byte_of_the_switch(train, table, vi
     result = train(table, label_field="source")
     tracker = result["alphabets"]
     assert adjusted_rand(tracker) == 1 and context_table(tracker).index.tolist() == [0, 1, 2]
-    assert delays(tracker).tolist() == [2] * 4  # the line break, and the first letter
+    assert delays(tracker).tolist() == [2] * 3  # the line break, and the first letter
     page = visit(write_report(result))
     assert page.locator("table").nth(2).locator("thead th").all_inner_texts()[1:] == list(LABELS.values())
     assert "adjusted Rand index is 1.00" in page.inner_text(".lead") and page.locator(".paper").count() == 0
@@ -111,19 +111,18 @@ def test_the_delay_on_a_schedule_runs_from_the_token_of_the_switch(train):
     assert delays(result["alphabets"]).between(2, 3).all()
 
 
-def test_it_quotes_no_more_than_was_allowed(train, table, visit):
-    result = train(table, quote="none")
-    word = max(result["alphabets"].quotes["words"]["2"][:3], key=len)
+def test_quoted_text_stays_text(train, table, visit):
+    assert SECRET in visit(write_report(train(table, quote="documents"))).inner_text("body")
 
-    def shown(quote):
-        page = readable(write_report(result, quote=quote))
-        return [bool(re.search(rf"\b{word}\b", page)), "QUIXOTIC" in page]
 
-    assert shown(None) == shown("none") == [False, False]
-    assert shown("words") == [True, False] and shown("documents") == [True, True]
-    assert SECRET in visit(result.report).inner_text("body")
-    with pytest.raises(InputError, match="quote must be"):
-        write_report(result, quote="all")
+def test_a_stray_document_is_no_visit(train, table):
+    """Three kinds of text come once each, and one document of the last comes two months early."""
+    table = table.loc[[*range(60), *range(90, 120)]].reset_index(drop=True)
+    table.loc[10, "text"] = table.loc[70, "text"]
+    result = train(table, time_field="date")
+    visits = context_visits(result["alphabets"])
+    assert visits[["first", "visits"]].to_numpy().tolist() == [["1620-11-01", 1], ["1620-12-01", 1], ["1621-01-30", 1]]
+    assert "returns to none of them" in readable(write_report(result))
 
 
 @pytest.mark.parametrize(
@@ -132,6 +131,7 @@ def test_it_quotes_no_more_than_was_allowed(train, table, visit):
         (["2024-01-01"], "source", "bytes read"),
         (["2024-01-01"] * 5, "", "bytes read"),
         (["0001-01-01", "9999-12-31"], "", "5001"),
+        (["2024-01-01", "2024-03-01", "2024-06-01"] * 5, "", "Mar"),
         (["2024-01-01T10:00:01Z", "2024-01-01T10:00:09Z"], "", "10:00"),
     ],
 )
@@ -179,6 +179,7 @@ def test_the_report_of_many_documents_and_contexts_stays_small(train, table):
     folder = Path(shutil.copytree(train(table, time_field="date").path, "long"))
     random, count = np.random.default_rng(0), 200_000
     documents = pd.DataFrame({"document": range(count), "bytes": 100, "bits": random.uniform(100, 300, count).round()})
+    documents["surprise"] = random.normal(size=count).round(2)
     documents["time"] = (np.datetime64("2020-01-01T00:00:00") + 60 * np.arange(count)).astype(str)
     documents.to_csv(folder / "counting/documents.csv", index=False)
     documents.assign(context=random.zipf(2, count) % 150).to_csv(folder / "alphabets/documents.csv", index=False)

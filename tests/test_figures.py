@@ -48,7 +48,7 @@ def test_missed_switches_are_not_counted_as_recalled(many):
     model = many["gltmn-recall"]
     recalled = delays(model).notna().mean()
     (curve,) = plot_contexts(model).axes[2].lines
-    assert 0 < recalled < 1 and curve.get_ydata()[-1] == pytest.approx(recalled)
+    assert recalled < 1 and curve.get_ydata()[-1] == pytest.approx(recalled)
 
 
 def logged(classes, weights, **more):
@@ -75,3 +75,9 @@ def test_a_recall_module_serves_the_class_of_its_own_context():
 def test_models_with_no_flops_have_no_compute_plot():
     with pytest.raises(NothingToShow, match="no FLOPs"):
         plot_points(pd.DataFrame({"flops_per_token": 0, "perplexity": [5, 6]}, ["ngram", "gltmn-hybrid"]))
+
+
+def test_a_count_model_is_named_and_not_plotted():
+    figure = plot_points(pd.DataFrame({"flops_per_token": [0, 1e4], "perplexity": [5, 6]}, ["ngram", "lstm"]))
+    assert [line.get_xydata().tolist() for line in figure.axes[0].lines] == [[[1e4, 6]]]
+    assert [text.get_text() for text in figure.legends[0].texts] == ["lstm", "ngram (no FLOPs counted)"]

@@ -10,9 +10,12 @@ import pytest
 from helpers import BIN, ROOT, TINY, snapshot
 from playwright.sync_api import expect
 
+from gltmn.analysis.contexts import delays
 from gltmn.cli import main
 from gltmn.experiment import Config, run
 from gltmn.report import compare
+from gltmn.report.content import footprint_table, overall_table
+from gltmn.report.export import experiment_of, tables
 from gltmn.report.page import write_report
 from gltmn.runs.folder import Run
 
@@ -138,6 +141,40 @@ def test_runs_on_one_stream_are_ranked_and_told_apart(corpus):
         "Difference": ["folder", "lr"], "Run 1": ["a/run", "1e-05"], "Run 2": ["b/run", "0.02"]
     }  # fmt: skip
     assert "lstm (run 2) has the lowest perplexity" in compare.findings(runs)[0]
+
+
+def test_a_tie_has_no_winner_and_identical_seeds_have_no_spread():
+    settings = {"corpus": ["a cat", "a dog"] * 20, "models": "ngram,same=ngram", "device": "cpu"}
+    runs = [run(Config(**settings, seed=seed, out=f"s{seed}"), report=False) for seed in (0, 1)]
+    assert compare.findings(runs[:1])[0].startswith("ngram and same tie for the fewest bits a byte")
+    assert "and same (run 2) tie for" in compare.findings(runs)[0]
+    assert not any(cell.best for _, cells in overall_table(runs[0].models)["columns"] for cell in cells)
+    table = dict(tables(experiment_of(runs), "ci"))["results"]
+    assert {(cell.spread, cell.best) for cells in table.values() for cell in cells.values()} == {("", False)}
+    assert [cell.ours for cell in dict(footprint_table(runs[0].models)["columns"])["FLOPs a token"]] == ["–", "–"]
+
+
+def test_forgetting_is_ranked_only_on_the_same_probes(corpus):
+    settings = TINY | {"corpus": corpus, "models": "lstm", "probe_tokens": 200}
+    runs = [
+        run(Config(**settings, lr=lr, probe_every=every, out=f"{lr}-{every}"), report=False)
+        for lr, every in ((0.1, 600), (1e-4, 600), (1e-4, 1800))
+    ]
+
+    def ranked(runs):
+        columns = overall_table(compare.labelled_models(runs))["columns"]
+        return {heading for heading, cells in columns if any(cell.best for cell in cells)}
+
+    assert {"Perplexity", "Forward transfer"} <= ranked(runs[:2]) and "Perplexity" in ranked(runs[::2])
+    assert not {"Forgetting", "Backward transfer", "Forward transfer"} & ranked(runs[::2])
+    assert "forgetting and transfer are not comparable" in write_report(runs[::2], "both.html").read_text("utf-8")
+
+
+def test_with_room_for_one_context_nothing_is_recalled(corpus):
+    result = run(Config(**TINY | {"stm": 4, "fragments": 12}, corpus=corpus, models="gltmn-recall"))
+    page = result.report.read_text(encoding="utf-8")
+    assert delays(result.first).isna().all() and "It recalled" not in page
+    assert "gltmn-recall had room for only one context, so recall was impossible" in page
 
 
 def test_a_stale_report_is_not_named(finished):

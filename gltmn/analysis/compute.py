@@ -5,37 +5,36 @@
 # %% auto #0
 __all__ = ['plot_points', 'plot_compute']
 
-# %% ../../nbs/analysis/compute.ipynb #eab6861c
-import math
+# %% ../../nbs/analysis/compute.ipynb #64eca29e
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.patches import Patch
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from .style import NothingToShow, legend, model_lines, new_figure
 from ..runs.folder import ModelRun
 
-# %% ../../nbs/analysis/compute.ipynb #8b281791
+# %% ../../nbs/analysis/compute.ipynb #9a541f19
 def plot_points(table: pd.DataFrame) -> Figure:
     """A point for each row of a `table` with `flops_per_token` and `perplexity`."""
-    if (table := table.reindex(columns=["flops_per_token", "perplexity"]).astype(float).dropna()).empty:
-        raise NothingToShow("The FLOPs of these models were not counted.")
-    flops, lines = table["flops_per_token"], model_lines(table.index)
-    if not flops.any():
-        raise NothingToShow("These models use no matrix products, so they have no FLOPs to compare.")
-    least = 10 ** math.floor(math.log10(flops[flops > 0].min()))
+    table = table.reindex(columns=["flops_per_token", "perplexity"]).astype(float)
+    shown, lines = table[table["flops_per_token"] > 0].dropna(), model_lines(table.index)
+    if shown.empty:
+        raise NothingToShow("No matrix products were counted for these models, so there are no FLOPs to compare.")
+    powers = np.log10(shown["flops_per_token"])
     with new_figure(9, 3.2) as figure:
         ax = figure.subplots()
-        for number, (label, x, y) in enumerate(table.itertuples()):
+        for number, (label, x, y) in enumerate(shown.itertuples()):
             ax.plot(x, y, "os^DvPX*"[number % 8], color=lines[label]["color"], clip_on=False)
-        ax.set_xscale("symlog", linthresh=least, linscale=0.4)
-        most = 10 ** math.ceil(math.log10(max(flops.max(), 2 * least)))
-        ax.set_xticks([0, *(least * 10**n for n in range(round(math.log10(most / least)) + 1))])
-        ax.set(xlabel="FLOPs a token", ylabel="perplexity", xlim=(least if flops.all() else -0.2 * least, most))
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+        ax.set(xlabel="FLOPs a token", ylabel="perplexity", xscale="log")
+        ax.set_xlim(10 ** np.floor(powers.min()), 10 ** np.floor(powers.max() + 1))
+        ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
         ax.grid(color="#EEEEEE")
-        legend(figure, list(zip(table.index, ax.lines, strict=True)), "outside upper center")
+        left_out = [(f"{label} (no FLOPs counted)", Patch(visible=False)) for label in table.index.drop(shown.index)]
+        legend(figure, [*zip(shown.index, ax.lines, strict=True), *left_out], "outside upper center")
     return figure
 
 

@@ -20,8 +20,17 @@ from matplotlib.ticker import EngFormatter
 
 from .style import NothingToShow, by_width, legend, model_lines, new_figure
 from ..runs.folder import ModelRun
+from ..runs.quotes import most_surprising, quotes_of
 
 # %% ../../nbs/analysis/documents.ipynb #8f03f640
+_LAST_DAY = 2_932_896.5  # of the year 9999, where matplotlib's dates end
+
+
+def _check_documents(model: ModelRun) -> None:
+    if not model.ordered:
+        raise NothingToShow(f"{model.name} was not trained on documents in order.")
+
+
 @dataclass(frozen=True)
 class TimeAxis:
     """Where each document `starts` and `ends`: in matplotlib's days if it is `dated`, and else in bytes."""
@@ -32,15 +41,14 @@ class TimeAxis:
 
     @classmethod
     def of(cls, model: ModelRun) -> "TimeAxis":
-        if not model.ordered:
-            raise NothingToShow(f"{model.name} was trained on classes, and not on documents in order.")
+        _check_documents(model)
         documents = model.documents
         if "time" in documents:
             which, times = pd.factorize(documents["time"])
-            if len(times) >= max(2, min(10, len(documents))):
+            if len(times) > 1:
                 days = dates.date2num(np.array(times.str.removesuffix("Z").tolist(), "datetime64[us]"))  # type: ignore[no-untyped-call]
                 gaps = np.diff(days)
-                ends = days + np.minimum(np.append(gaps, 0), 10 * np.median(gaps))
+                ends = (days + np.minimum(np.append(gaps, gaps.min()), 10 * np.median(gaps))).clip(max=_LAST_DAY)
                 return cls(days[which], ends[which], dated=True)
         ends = documents["bytes"].cumsum().to_numpy(float)
         return cls(ends - documents["bytes"].to_numpy(), ends, dated=False)
@@ -116,9 +124,10 @@ def plot_gain(models: Mapping[str, ModelRun], baseline: str | None = None) -> Fi
         legend(figure, list(zip(names, ax.lines, strict=True)), "outside upper center")
     return figure
 
-# %% ../../nbs/analysis/documents.ipynb #fb6230a7
-def surprising_documents(model: ModelRun) -> pd.DataFrame:
-    """Rows of `model.documents`, most surprising first, with the `surprise` in bits a byte and the `text`'s start."""
-    picked = [{"document": int(number)} | quote for number, quote in model.quotes["surprising"].items()]
-    table = pd.DataFrame(picked, columns=["document", "surprise", "text"]).astype({"document": int})
-    return table.merge(model.documents, on="document")
+# %% ../../nbs/analysis/documents.ipynb #3f71b0c0
+def surprising_documents(model: ModelRun, first: int = 0) -> pd.DataFrame:
+    """Ten rows of `model.documents` from row `first` on, most surprising first, with the start of their `text`."""
+    _check_documents(model)
+    table, quoted = most_surprising(model.documents, first), quotes_of(model)["surprising"]
+    texts = [quoted.get(str(number), {"text": ""})["text"] for number in table["document"]]
+    return table.assign(text=pd.array(texts, dtype=str)).reset_index(drop=True)

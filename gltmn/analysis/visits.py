@@ -18,6 +18,8 @@ from matplotlib.patches import Patch
 from .documents import TimeAxis
 from .style import NothingToShow, by_width, legend, model_line, new_figure
 from ..runs.folder import ModelRun
+from ..runs.quotes import quotes_of
+from ..runs.visits import visits
 
 # %% ../../nbs/analysis/visits.ipynb #8fdc2ff5
 def _contexts(model: ModelRun) -> pd.Series:
@@ -30,14 +32,17 @@ def context_visits(model: ModelRun) -> pd.DataFrame:
     """A row a context, in order of appearance: its `first` and `last` time or else document, its `visits`,
     `documents`, `share` of the bytes, and the `words` that mark it."""
     context, documents = _contexts(model), model.documents
-    groups = documents.assign(arrives=context != context.shift()).groupby("context", sort=False)
-    when = groups["time" if "time" in documents else "document"]
-    table = pd.DataFrame({"first": when.first(), "last": when.last(), "visits": groups["arrives"].sum()})
+    stays, groups = visits(context).groupby("context"), documents.groupby("context")
+    rows = pd.Series(documents.index).groupby(context)  # a context of strays alone has no visit to go by
+    first, last = stays["first"].min().combine_first(rows.min()), stays["last"].max().combine_first(rows.max())
+    when, words = documents["time" if "time" in documents else "document"].to_numpy(), quotes_of(model)["words"]
+    table = pd.DataFrame({"first": when[first.astype(int)], "last": when[last.astype(int)]}, first.index)
     return table.assign(
+        visits=stays.size().reindex(table.index, fill_value=0),
         documents=groups.size(),
         share=groups["bytes"].sum() / documents["bytes"].sum(),
-        words=[model.quotes["words"].get(str(number), []) for number in table.index],
-    )
+        words=[words.get(str(number), []) for number in table.index],
+    ).iloc[first.argsort()]
 
 # %% ../../nbs/analysis/visits.ipynb #4e8b4ef4
 _CELLS, _LANES = 600, 30
@@ -65,7 +70,7 @@ def plot_visits(model: ModelRun, words: int = 3) -> Figure:
     lanes = {_lane_name(number, marks[:words]): context == number for number, marks in largest["words"].items()}
     if len(largest) < len(table):
         lanes[f"{len(table) - len(largest):,} more"] = ~np.isin(context, largest.index)
-    colour = model_line(model.name)["color"]
+    colour, arrivals = model_line(model.name)["color"], visits(_contexts(model)).groupby("context")["first"].min()
     mark: dict[str, Any] = {"marker": "v", "color": "black", "markersize": 6, "linestyle": ""}
     with new_figure(9, 1 + max(0.22 * len(lanes), min(0.4 * len(lanes), 3)), 0.8 + 0.18 * len(lanes)) as figure:
         ax = figure.subplots()
@@ -78,7 +83,9 @@ def plot_visits(model: ModelRun, words: int = 3) -> Figure:
             }
             ax.broken_barh(stretches.tolist(), (lane - 0.25, 0.6), **style)
             if own:
-                ax.plot(axis.starts[chosen.argmax()], lane - 0.33, clip_on=False, **mark)
+                ax.plot(
+                    axis.starts[arrivals.get(largest.index[lane], chosen.argmax())], lane - 0.33, clip_on=False, **mark
+                )
         axis.label(ax)
         ax.set(ylabel="context", ylim=(len(lanes) - 0.4, -0.6), axisbelow=True)
         ax.set_yticks(range(len(lanes)), list(lanes))

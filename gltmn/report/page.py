@@ -13,69 +13,91 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.compute import plot_compute
+from ..analysis.contexts import room_for_one
 from ..analysis.recovery import plot_recovery
 from ..analysis.style import same_colours
 from ..config.parameters import read_parameter
+from ..core.progress import warn
 from ..errors import InputError
 from ..metrics import metric_names
 from . import compare, content
 from .panels import best_tracker, describe_visits, panel, sections, shown_by_class
 from .template import render, save_page
 from ..runs.folder import Run
+from ..runs.quotes import LEVELS, quote_of, quotes_of, set_quote
 
-# %% ../../nbs/report/04_page.ipynb #41c0842f
+# %% ../../nbs/report/04_page.ipynb #2c569624
 def _notes(runs: list[Run]) -> list[str]:
     notes = ["Each figure is from one seed, so small differences may be chance."]
     if any(run.first.config["corpus"] == "words" for run in runs):
         notes.append("The corpus words is drawn word by word from frequency lists. It has real words and no grammar.")
+    if not content.probed_alike([model for run in runs for model in run.models.values()]):
+        notes.append("The models were probed with different settings, so forgetting and transfer are not comparable.")
     for run in runs:
         notes += [f"{name} diverged in {run.name}, and is left out: {error}." for name, error in run.diverged.items()]
         if stopped := [name for name in run.unfinished if name not in run.diverged]:
             notes.append(f"Not finished in {run.name}, and left out: {', '.join(stopped)}.")
     return notes
 
-# %% ../../nbs/report/04_page.ipynb #127b5927
-_QUOTING = {  # from the least text to the most
+# %% ../../nbs/report/04_page.ipynb #213047fc
+_QUOTING = {
     "none": "None of the documents' text is in this report.",
-    "words": "Of the documents' text, this report shows only the words that mark each context.",
-    "documents": "This report shows the words that mark each context, and quotes the most surprising documents.",
+    "words": "Of the documents' text, this report shows only common words, and no part of an address, a path or a key.",
+    "documents": "This report shows any words of the documents, and quotes the most surprising ones.",
 }
 
 
-def _part(run: Run, name: str, quote: str | None) -> dict[str, Any]:
+def _quoting(run: Run) -> str:
+    if not run.first.ordered:
+        return ""
+    quote, stored = quote_of(run.path), {quotes_of(model)["quote"] for model in run.models.values()}
+    if all(LEVELS.index(quote) <= LEVELS.index(level) for level in stored):
+        return _QUOTING[quote]
+    lacking = (
+        f"The run folder lacks text that quote={quote} allows. gltmn report RUN adds it if the corpus is still there, "
+        "and so does the run's own command, with no training."
+    )
+    warn(lacking)
+    return f"{_QUOTING[max(stored, key=LEVELS.index)]} {lacking}"
+
+
+def _part(run: Run, name: str) -> dict[str, Any]:
     """What the page has for one run."""
-    allowed = (model.config.get("quote", "words") for model in run.models.values())
-    quote = quote or min(allowed, key=list(_QUOTING).index)
     probed = any(model.has_probes for model in run.models.values())
     by_class = metric_names(labelled=True, in_bytes=False, probed=probed) if shown_by_class(run.first) else []
     return {
         "name": name,
         "setting": content.setting(run),
-        "quoting": _QUOTING[quote] if run.first.ordered else "",
+        "quoting": _quoting(run),
         "by_class": [
             (f"{content.HEADINGS[metric]} by class.", content.class_table(run, metric)) for metric in by_class
         ],
-        "sections": sections(run, quote),
+        "sections": sections(run),
         "commands": content.commands(run),
         "config": run.first.config,
     }
 
 # %% ../../nbs/report/04_page.ipynb #ff48581e
-def _page(runs: list[Run], quote: str | None) -> str:
+def _page(runs: list[Run]) -> str:
     models, ranked = compare.labelled_models(runs), compare.comparable(runs)
     with_classes = {label: model for label, model in models.items() if model.classes}
     tracker = best_tracker(runs[0]) if len(runs) == 1 and runs[0].first.ordered else None
+    cramped = [
+        f"{label} had room for only one context, so recall was impossible."
+        for label, model in models.items()
+        if model.has_contexts and room_for_one(model)
+    ]
     columns = dict.fromkeys(filter(None, (content.paper_column(run.first) for run in runs)))
     overview = [panel(plot_compute, models)] if ranked and len(models) > 1 else []
     if ranked and len(runs) > 1 and with_classes:
         overview.append(panel(plot_recovery, with_classes))
     with same_colours(name for run in runs for name in run.classes):
         names = compare.run_names([run.path for run in runs])
-        parts = [_part(run, name, quote) for run, name in zip(runs, names, strict=True)]
+        parts = [_part(run, name) for run, name in zip(runs, names, strict=True)]
     return render(
         title=runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared",
         differences=compare.differences(runs),
-        findings=compare.findings(runs) + ([describe_visits(tracker)] if tracker else []),
+        findings=compare.findings(runs) + ([describe_visits(tracker)] if tracker else cramped),
         notes=_notes(runs),
         overall=content.overall_table(models, ranked),
         footprint=content.footprint_table(models),
@@ -96,7 +118,7 @@ def write_report(
 ) -> Path:
     """Write the report of a run, or a comparison of several, and return its path.
 
-    `quote` is how much of the documents' text it may show: none, words or documents. None is the run's own choice.
+    `quote` is how much text it may show: none, words or documents. That choice then holds for the run folders too.
     """
     quote = None if quote is None else read_parameter("quote", quote)
     opened = [
@@ -104,7 +126,13 @@ def write_report(
     ]
     if not opened:
         raise InputError("A report needs at least one run folder.")
+    for run in opened:
+        had_report, is_own = run.report.exists(), len(opened) == 1 and out is None
+        if quote in LEVELS or is_own:
+            set_quote(run.path, quote, getattr(run, "stream", None))
+        if had_report and not run.report.exists() and not is_own:
+            save_page(_page([run]), run.report)
     if out is None:
         digest = hashlib.sha256(b"\0".join(os.fsencode(run.path.resolve()) for run in opened)).hexdigest()[:8]
         out = opened[0].report if len(opened) == 1 else f"reports/comparison-{digest}.html"
-    return save_page(_page(opened, quote), out)
+    return save_page(_page(opened), out)

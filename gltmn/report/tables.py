@@ -8,16 +8,17 @@ __all__ = ['Table', 'Figures', 'column', 'latex_text', 'latex', 'markdown']
 # %% ../../nbs/report/07_tables.ipynb #624cc063
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
-from ..metrics import FOOTPRINT, decimals
-from .content import best_of, spelt
-from ..runs.sweep import interval
+from ..metrics import FOOTPRINT
+from .content import in_bold, spelt
+from ..runs.folder import ModelRun
+from ..runs.sweep import interval, varies
 
-# %% ../../nbs/report/07_tables.ipynb #9df1755e
+# %% ../../nbs/report/07_tables.ipynb #37e039d9
 @dataclass(frozen=True)
 class Figures:
     """One cell: a `mean` and its `spread` as text, a `note` on missing seeds, and whether it is the `best`."""
@@ -28,21 +29,20 @@ class Figures:
     best: bool = False
 
 
-def column(values: pd.Series, metric: str, seeds: int, oracles: Collection[str], spread: str) -> dict[str, Figures]:
-    """A cell for each model, from `values` of `metric` that are indexed by model, one for each of these `seeds`."""
-    groups = {str(model): group.dropna() for model, group in values.astype(float).groupby(level=0, sort=False)}
-    rivals = {model: group.mean() for model, group in groups.items() if len(group) == seeds and model not in oracles}
-    best, cells = best_of(metric, list(rivals.values())), {}
-    for model, group in groups.items():
-        if group.empty:
-            cells[model] = Figures("")
-            continue
-        mean, note = group.mean(), f"({len(group)} of {seeds} seeds)" if len(group) < seeds else ""
-        half = group.std() if spread == "sd" else interval(group)["high"] - mean
-        shown, is_best = spelt(metric, mean), model in rivals and mean == best
-        exact = len(group) < 2 or metric in (*FOOTPRINT, "tokens_per_second")
-        digits = len(shown.partition(".")[2]) if mean >= 100 else decimals(metric)
-        cells[model] = Figures(shown, "" if exact else f"{half:,.{digits}f}", note, is_best)
+def column(
+    values: pd.Series, metric: str, seeds: int, models: Mapping[str, ModelRun], spread: str
+) -> dict[str, Figures]:
+    """A cell for each of the `models`, from `values` of `metric` that are indexed by model, one for each seed."""
+    groups = {str(label): group.dropna() for label, group in values.astype(float).groupby(level=0, sort=False)}
+    rivals = {label: one.mean() for label, one in groups.items() if len(one) == seeds and not models[label].oracle}
+    best, cells = in_bold(metric, rivals, models.values()), {}
+    for label, group in groups.items():
+        mean, note = group.mean(), f"({len(group)} of {seeds} seeds)" if 0 < len(group) < seeds else ""
+        shown, half = spelt(metric, mean if len(group) else None), ""
+        if varies(group) and metric not in (*FOOTPRINT, "tokens_per_second"):
+            digits = len(shown.partition(".")[2])
+            half = f"{group.std() if spread == 'sd' else interval(group)['high'] - mean:,.{digits}f}"
+        cells[label] = Figures(shown, half, note, label in best)
     return cells
 
 # %% ../../nbs/report/07_tables.ipynb #fe0bfe94
@@ -77,20 +77,15 @@ Table = Mapping[str, Mapping[str, Figures]]  # by heading, and then by model
 
 
 def _latex_cell(cell: Figures) -> str:
-    if not cell.mean:
-        return "--"
-    mean = cell.mean.replace("-", "$-$")
+    mean = cell.mean.replace("-", "$-$").replace("–", "--")
     parts = [rf"\textbf{{{mean}}}" if cell.best else mean, rf"$\pm$ {cell.spread}" if cell.spread else "", cell.note]
     return " ".join(filter(None, parts))
 
 
 def latex(table: Table, about: str) -> str:
-    rows = [["Model", *map(latex_text, table)]]
-    rows += [[latex_text(m), *(_latex_cell(cells[m]) for cells in table.values())] for m in next(iter(table.values()))]
-    head, *body = (" & ".join(row) + r" \\" for row in rows)
-    begin = rf"\begin{{tabular}}{{l{'r' * len(table)}}}"
-    lines = [f"% {latex_text(about)}", begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
+    cells = pd.DataFrame({heading: {m: _latex_cell(c) for m, c in cells.items()} for heading, cells in table.items()})
+    style = cells.rename_axis(columns="Model").style.format_index(latex_text).format_index(latex_text, axis=1)
+    return f"% {latex_text(about)}\n{style.to_latex(column_format='l' + 'r' * len(table), hrules=True)}"
 
 
 def _markdown_text(text: str) -> str:
@@ -99,7 +94,7 @@ def _markdown_text(text: str) -> str:
 
 def _markdown_cell(cell: Figures) -> str:
     parts = [
-        f"**{cell.mean}**" if cell.best else cell.mean or "–",
+        f"**{cell.mean}**" if cell.best else cell.mean,
         f"± {cell.spread}" if cell.spread else "",
         cell.note,
     ]
