@@ -53,12 +53,12 @@ def tickets():
 
 
 def train(report=False, **changes):
-    settings = {"corpus": "tickets.csv", "time_field": "date", "models": "gltmn-hybrid", "device": "cpu", "out": "run"}
+    settings = {"corpus": "tickets.csv", "time_field": "date", "models": "ngram", "device": "cpu", "out": "run"}
     return run(Config(**settings | changes), report=report)
 
 
 def test_by_default_only_public_words_of_prose_are_written(tickets, monkeypatch):
-    train(report=True)
+    train(report=True, models="gltmn-hybrid")
     assert found_in("run") == {WORD}
 
     drawn = []
@@ -70,7 +70,7 @@ def test_by_default_only_public_words_of_prose_are_written(tickets, monkeypatch)
 
 def test_the_latest_choice_lasts_and_lowering_removes(tickets):
     train(quote="documents", report=True)
-    train(retrain="gltmn-hybrid")
+    train(retrain="ngram")
     assert found_in("run") == found_in("run/previous") == {*SECRETS, WORD}
     Path("tickets.csv").rename("elsewhere.csv")
 
@@ -80,7 +80,7 @@ def test_the_latest_choice_lasts_and_lowering_removes(tickets):
     assert found_in("run") == found_in("copy") == set() and Path("run/report.html").exists()
 
     Path("elsewhere.csv").rename("tickets.csv")
-    train(models="gltmn-hybrid,ngram", report=True)
+    train(models="ngram,other=ngram", report=True)
     assert found_in("run") == set() and quote_of(Path("run")) == "none"
     train(quote="words")
     assert found_in("run") == {WORD}
@@ -90,7 +90,8 @@ def test_raising_reads_the_corpus_again_only_if_it_is_the_same(tickets, capsys):
     train(quote="none")
     shutil.copytree("run", "other")
     set_quote(Path("run"), "documents")
-    assert found_in("run") == {*SECRETS, WORD} and "xkqzvwy" in json.dumps(quotes_of(Run("run").first)["trends"])
+    assert found_in("run") == {*SECRETS, WORD}
+    assert "banjo" in [one["term"] for one in quotes_of(Run("run").first)["trends"][0]["rose"]]
 
     tickets[1:].to_csv("tickets.csv", index=False)
     write_report("other", quote="documents")
@@ -110,7 +111,7 @@ def test_an_interrupted_run_obeys_too(tickets):
 
     train(quote="documents")
     with pytest.raises(KeyboardInterrupt):
-        run(Config(corpus="tickets.csv", time_field="date", models="ngram", out="run", quote="none"), callback=stop)
+        run(Config(corpus="tickets.csv", time_field="date", models="b=ngram", out="run", quote="none"), callback=stop)
     assert found_in("run") == set()
 
 
@@ -132,7 +133,7 @@ def test_a_folder_from_before_the_choice_was_kept_is_cleaned(tickets):
     Path("run/text.json").write_text(json.dumps([PLANTED]))
     Path("run/report.html").write_text(PLANTED)
     old = {"words": {"1": ["margaret", WORD]}, "surprising": {"40": {"surprise": 1.0, "text": PLANTED}}}
-    Path("run/gltmn-hybrid/quotes.json").write_text(json.dumps(old))
+    Path("run/ngram/quotes.json").write_text(json.dumps(old))
     assert quotes_of(Run("run").first)["words"] == {}
     write_report("run")
     assert found_in("run") == {WORD}

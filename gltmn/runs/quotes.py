@@ -71,15 +71,9 @@ def read_again(model: ModelRun) -> "BaseStream | None":
         places = {name: config[name] for name in ("corpus", "data_dir") if name in config}
         with suppress(GltmnError):
             stream = make_stream(Config(**{name: given[name] for name in given if name in PARAMETERS} | places))
-            if _has_read(model, stream):
+            if not stream.change_since(config):
                 return stream
     return None
-
-
-def _has_read(model: ModelRun, stream: Any) -> bool:
-    """Whether `model` was trained on `stream`, or on the documents with which it starts."""
-    digest = stream.digest(model.config["stream_tokens"]) if hasattr(stream, "documents") else stream.digest()
-    return bool(digest == model.config["corpus_hash"])
 
 # %% ../../nbs/runs/23_quotes.ipynb #18723b4b
 _EXCERPT, _TEXT_BYTES = 300, 2_000_000
@@ -128,13 +122,14 @@ def _add(folder: Path, quote: str, stream: "BaseStream | None") -> None:
             stored = _stored(model, quote)
             if (stored.get("quote"), stored.get("of")) != (quote, _identity(model)):
                 stale.append(model)
-    needs_text = (quote == "documents" or _is_built_in(latest)) and (stale or not (folder / "text.json").exists())
+    has_text = latest.config["level"] != "class" and (quote == "documents" or _is_built_in(latest))
+    needs_text = has_text and (stale or not (folder / "text.json").exists())
     stream = (stream or read_again(latest)) if stale or needs_text else None
-    if not stream or not _has_read(latest, stream):
+    if not stream or stream.change_since(latest.config):
         return
     for model, quotes in zip(stale, _quotes(stale, stream, quote) if stale else (), strict=True):
         write_json(model.path / "quotes.json", quotes)
-    if needs_text and "accuracy" not in latest.metrics:
+    if needs_text:
         batches = islice(stream, _TEXT_BYTES // stream.steps)
         write_json(folder / "text.json", [stream.vocabulary.decode(b.targets[:, 0].tolist()) for b in batches])
 
