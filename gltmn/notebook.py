@@ -18,7 +18,7 @@ from typing import Any
 import pandas as pd
 from IPython.core.getipython import get_ipython
 
-from .config.parameters import Config, is_documents
+from .config.parameters import Config
 from .core.progress import in_live_notebook
 from .errors import unknown
 from .runs.folder import Run, checkout
@@ -43,7 +43,7 @@ def sized(**parameters: Any) -> Config:
     if os.environ.get("IN_TEST"):
         _scratch.append(tempfile.TemporaryDirectory())
         parameters |= {"hidden": 8, "embedding": 8, "layers": 1, "stm": 2, "max_modules": 4, "out": _scratch[-1].name}
-        if is_documents(parameters.get("corpus", "words")):
+        if Config(**parameters).ordered:
             parameters |= {"max_tokens": 15_000}
         else:
             parameters |= {"lam": 600, "fragments": 12, "languages": "en,cs", "period": 800, "top_words": 200}

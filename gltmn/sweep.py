@@ -16,7 +16,7 @@ from typing import Any
 import pandas as pd
 
 from .catalogue import load_plugins, resolve
-from .config.parameters import AUTO, Config, is_documents
+from .config.parameters import AUTO, Config
 from .config.presets import BUILT_IN
 from .config.values import split_list
 from .core.progress import say, warn
@@ -89,7 +89,7 @@ class _Trials:
 
     def make(self, stage: str, candidate: Candidate, seed: int) -> _Trial:
         changes: dict[str, Any] = {"seed": seed, "out": AUTO}
-        if self.halves and candidate.config.split == AUTO and not is_documents(candidate.config.corpus):
+        if self.halves and candidate.config.split == AUTO and not candidate.config.ordered:
             changes["split"] = "dev" if stage == "dev" else "test"
         configs, model = (
             [replace(config, **changes) for config in (candidate.config, *candidate.spellings)],

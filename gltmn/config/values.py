@@ -79,12 +79,18 @@ def _text(value: object) -> str:
 
 def _such_that(holds: Callable[[str], object], wanted: str) -> AfterValidator:
     def validate(text: str) -> str:
-        with suppress(LookupError, UnicodeError):
+        with suppress(LookupError, UnicodeError, TypeError):
             if holds(text):
                 return text
         raise ValueError(wanted)
 
     return AfterValidator(validate)
+
+
+def _can_decode(handler: str) -> bool:
+    with suppress(UnicodeDecodeError):
+        b"\xff".decode(errors=handler)
+    return True
 
 
 def path(value: object) -> str:
@@ -107,7 +113,7 @@ Encoding = Annotated[
     _such_that(lambda name: "a".encode(name), "the name of a text encoding, such as utf-8, utf-16 or cp1252"),
     AfterValidator(lambda name: codecs.lookup(name).name),
 ]
-Handler = Annotated[Text, _such_that(codecs.lookup_error, "one of Python's error handlers, such as strict or replace")]
+Handler = Annotated[Text, _such_that(_can_decode, "one of Python's error handlers, such as strict or replace")]
 
 # %% ../../nbs/config/00_values.ipynb #5f78b73c
 def split_schedule(value: object) -> list[tuple[str, int]]:

@@ -21,7 +21,8 @@ from ..analysis.history import Placement
 from ..analysis.player import curve, discs, key, stage, view
 from ..analysis.style import NEUTRAL, class_colours, model_line
 from ..catalogue import model_names
-from ..config.parameters import Config, is_documents
+from ..config.corpus_kind import corpus_kind
+from ..config.parameters import Config
 from ..config.presets import BUILT_IN
 from ..experiment import Plan, unread_warnings
 from .browse import as_text, errors_to
@@ -82,7 +83,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
         return corpus
 
     def _show_controls(self) -> None:
-        unused = _FOR_CLASSES if is_documents(self._corpus()) else _FOR_DOCUMENTS
+        unused = _FOR_CLASSES if corpus_kind(self._corpus()) == "documents" else _FOR_DOCUMENTS
         for name, control in self.controls.items():
             control.layout.display = "none" if name in unused else None
 

@@ -14,34 +14,37 @@ import numpy as np
 from ..experts.interface import ModuleSpec
 from .interface import Tracker
 
-# %% ../../nbs/trackers/04_loss.ipynb #56edf2ef
-_DEVIATIONS, _RATIO, _MEMORY, _SETTLING = 4, 1.5, 10, 3
+# %% ../../nbs/trackers/04_loss.ipynb #df583446
+_RATIO, _RISES = 1.1, 8
+_MEAN_OVER, _RISE_OVER, _SETTLING = 3, 20, 3  # in batches
 
 
 class LossTracker(Tracker):
     """Follows the context whose experts predict the targets best."""
 
-    by_slot = (*Tracker.by_slot, "mean", "deviation", "batches")
+    by_slot = (*Tracker.by_slot, "mean", "rise", "batches")
 
     def __init__(self, spec: ModuleSpec, slots: int) -> None:
         super().__init__(spec, slots)
-        self.mean, self.deviation, self.batches = np.zeros((3, 1))
+        self.mean, self.rise, self.batches = np.zeros((3, 1))
 
     def _surprises(self, slot: int, loss: float) -> bool:
-        usual = max(self.mean[slot] + _DEVIATIONS * self.deviation[slot], _RATIO * self.mean[slot])
+        usual = _RATIO * self.mean[slot] + _RISES * self.rise[slot]
         return bool(self.batches[slot] >= _SETTLING and loss > usual)
 
     def learn(self, loss: Callable[[int], float]) -> int:
-        slot = self.likeliest()
-        if self._surprises(slot, value := loss(slot)):
-            value, slot = min((loss(other), other) for other in np.flatnonzero(self.last_used >= 0).tolist())
-            lost = self._surprises(slot, value) and value > math.log(self.spec.vocabulary)
+        slot, guessing = self.likeliest(), math.log(self.spec.vocabulary)
+        if self._surprises(slot, value := loss(slot)) or value > guessing:
+            best, other = min((loss(other), other) for other in np.flatnonzero(self.last_used >= 0).tolist())
+            if self._surprises(slot, value) or (best < guessing and not self._surprises(other, best)):
+                value, slot = best, other
+            lost = self._surprises(slot, value) and value > guessing
             if lost and (new := self.open(slot)) is not None:
-                self.deviation[new] = self.batches[new] = 0
+                self.rise[new] = self.batches[new] = 0
                 return new
             self.belief = (self.ids == self.ids[slot]).astype(float)
         self.batches[slot] += 1
-        rate = 1 / min(self.batches[slot], _MEMORY)
-        self.mean[slot] += rate * (value - self.mean[slot])
-        self.deviation[slot] += rate * (abs(value - self.mean[slot]) - self.deviation[slot])
+        if self.batches[slot] > 1:
+            self.rise[slot] += (max(0, value - self.mean[slot]) - self.rise[slot]) / min(self.batches[slot], _RISE_OVER)
+        self.mean[slot] += (value - self.mean[slot]) / min(self.batches[slot], _MEAN_OVER)
         return slot
