@@ -21,7 +21,6 @@ import torch
 from .config.parameters import Parameters
 from .core.progress import first_line, warn
 from .errors import InputError
-from .experts.bank import group_size
 from .experts.interface import ModuleSpec
 
 # %% ../nbs/registry/00_cost.ipynb #389c9bc6
@@ -125,7 +124,7 @@ def memory_cost(size: float, *parameters: str) -> Cost:
 def lstm_cost(spec: ModuleSpec, modules: int = 1, *, frozen: int = 0, repeats: int = 1, readings: int = 3) -> Cost:
     """`modules` LSTMs, some `frozen`, that take `repeats` steps a batch and read their logits `readings` times."""
     trainable, tokens = modules - frozen, spec.steps * spec.rows
-    group = group_size(spec, trainable, spec.device)
+    group = min(trainable, torch.get_num_threads())  # modules whose gradients are held at once
     lexical = spec.vocabulary * (spec.embedding + spec.hidden + 1)
     kept = 3 * modules + group + (modules / 2 if frozen else 0)  # with Adam's moments, gradients, and room to grow
     logits, activations = modules * tokens * spec.vocabulary, modules * tokens * spec.layers * 12 * spec.hidden

@@ -1,6 +1,7 @@
 """What every model promises, and what GLTMN's memory does."""
 
 import math
+from contextlib import nullcontext
 from statistics import fmean
 
 import numpy as np
@@ -14,8 +15,14 @@ from gltmn.bench.twin import plain_twin
 from gltmn.catalogue import resolve
 from gltmn.config.parameters import Config
 from gltmn.core.seeding import seeded
-from gltmn.experts import bank, compiled_bank
-from gltmn.mixers import solver_kernels
+from gltmn.core.simd import plain_path
+from gltmn.experts import compiled_bank
+
+
+@pytest.fixture(params=[nullcontext, plain_path], ids=["compiled", "as on a GPU"])
+def either_path(request):
+    with request.param():
+        yield
 
 
 @pytest.mark.parametrize(
@@ -90,10 +97,11 @@ def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before, monkeypat
     """A bank draws its masks by slot. Here they follow the modules, so that both predictions have the same ones."""
     learner, probe = build("gltmn", dropout=0.3, layers=2, lr=0.02), noise(1, seed=1)[0][0]
     train(learner, patterns(3 * cycles_before + 2))
+    mask_bits = compiled_bank.mask_bits
 
     def bits_by_id(shape, position):
         ids = learner.memory.stm + learner.memory.ltm
-        return np.stack([bank.mask_bits(shape[1:], [module, position[-1]]) for module in ids])
+        return np.stack([mask_bits(shape[1:], [module, position[-1]]) for module in ids])
 
     monkeypatch.setattr(compiled_bank, "mask_bits", bits_by_id)
     before = learner.predict(probe)
@@ -114,11 +122,7 @@ def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before, monkeypat
         ("plastic", {"weight_steps": 100}),
     ],
 )
-@pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "as on a GPU"])
-def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, compiled, monkeypatch):
-    monkeypatch.setattr(bank, "group_size", lambda *_: 2)
-    for module in (compiled_bank, solver_kernels):
-        monkeypatch.setattr(module, "CAN_COMPILE", compiled)
+def test_the_tuned_path_gives_the_losses_of_the_plain_reference(model, changes, either_path):
     settings = TINY | {"solver": "adam", "weight_steps": 10, "weight_lr": 0.01, "layers": 2, "lr": 0.01, "window": 4}
     chosen = resolve(Config(**settings | changes), model)
     plain = plain_twin(tuned := chosen.build(VOCABULARY, classes=2), chosen.values)
@@ -137,7 +141,7 @@ def test_the_gate_and_the_dropped_modules_get_the_gradients_of_autograd():
     own = {name: learner.bank.slots[name].clone().requires_grad_() for name in learner.bank.names}
     learner.predict(inputs)
 
-    masks = [torch.from_numpy(bits >= round(0.3 * 2**16) - 2**15) / 0.7 for bits in learner.bank._bits]
+    masks = [torch.from_numpy(bits >= round(0.3 * 2**16) - 2**15) / 0.7 for bits in learner.bank._batch.bits]
     x = own["embedding"][:, inputs.flatten()] * masks[0]
     for n in range(spec.layers):
         h = c = torch.zeros(4, 10, spec.hidden)
@@ -164,3 +168,21 @@ def test_a_cache_leaves_the_model_under_it_alone():
     for learner in (plain, cached):
         train(learner, patterns(12))
     assert_close(cached.model.state_dict(), plain.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("model", ["gltmn+cache", "replay"])
+@pytest.mark.parametrize(
+    ("writer", "reader", "dropout"),
+    [(nullcontext, plain_path, 0.0), (plain_path, nullcontext, 0.0), (plain_path, plain_path, 0.3)],
+)
+def test_a_checkpoint_goes_on_with_either_bank(model, writer, reader, dropout):
+    batches, changes = patterns(8), {"dropout": dropout, "layers": 2, "iterations": 2, "lr": 0.01}
+    with writer():
+        first = build(model, **changes)
+        train(first, batches[:4])
+        state = {name: tensor.clone() for name, tensor in first.state_dict().items()}
+        expected = train(first, batches[4:])
+    with reader():
+        second = build(model, **changes)
+        second.load_state_dict(state)
+        assert train(second, batches[4:]) == pytest.approx(expected, abs=1e-4)

@@ -59,12 +59,12 @@ def _tiles(out: Matrix, a: Strided, panels: Stack, start: int, add: bool, zeros:
 def _multiply_packed(out: Matrix, a: Strided, panels: Stack, start: int, add: bool) -> None:
     """Put `a` times the packed matrix in `out`, from column `start` on, or `add` it to what is there."""
     row, zero = 0, spread(0)
-    while row + 10 <= len(a):
+    while LANES == 32 and row + 10 <= len(a):
         _tiles(out[row:], a[row:], panels, start, add, (zero, zero, zero, zero, zero, zero, zero, zero, zero, zero))
         row += 10
-    while row + 4 <= len(a):
-        _tiles(out[row:], a[row:], panels, start, add, (zero, zero, zero, zero))
-        row += 4
+    while row + 5 <= len(a):
+        _tiles(out[row:], a[row:], panels, start, add, (zero, zero, zero, zero, zero))
+        row += 5
     while row < len(a):
         _tiles(out[row:], a[row:], panels, start, add, (zero,))
         row += 1

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..core.jit import in_place, inlined
-from ..core.simd import CAN_COMPILE, LANES, Matrix, Row, Stack, exp, kernel, largest, load, spread, store, total
+from ..core.simd import LANES, Matrix, Row, Stack, exp, kernel, kernels_on, largest, load, spread, store, total
 from ..core.threads import count_flops, share_out, threads_for
 
 # %% ../../nbs/mixers/02_solver_kernels.ipynb #69dcf876
@@ -107,7 +107,7 @@ def _second_moments(out: Stack, logits: Stack, p: Matrix, start: int, stop: int)
 
 # %% ../../nbs/mixers/02_solver_kernels.ipynb #71de6fd8
 def _is_compiled(logits: Tensor) -> bool:
-    return CAN_COMPILE and logits.is_cpu and logits.dtype == torch.float and not logits.requires_grad
+    return kernels_on.get() and logits.is_cpu and logits.dtype == torch.float and not logits.requires_grad
 
 
 def _run(

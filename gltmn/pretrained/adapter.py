@@ -64,7 +64,6 @@ def step(adapters: Sequence[Adapter], logits: Tensor, error: Tensor, clip: float
         own = [next(gradients) for _ in adapter.parameters]
         divisor = ((nn.utils.get_total_norm(own) + 1e-6) / clip).clamp_(min=1)
         adapter.adam.step([gradient / divisor for gradient in own])
-        adapter.adam.optimiser.zero_grad()
 
 # %% ../../nbs/pretrained/01_adapter.ipynb #b6b91f35
 def write_peft(adapters: Sequence[Adapter], backbone: Backbone, folder: Path) -> None:

@@ -65,7 +65,7 @@ class Gate:
     def learn(self, features: Tensor, log_p: Tensor, is_target: Tensor) -> None:
         self.recent = [*self.recent[1 - _KEPT :], {"features": features, "log_p": log_p, "is_target": is_target}]
         self.batches += 1
-        self.adam.optimiser.param_groups[0]["lr"] = _RATE * max(0.1, (1 + self.batches / 50) ** -0.5)
+        self.adam.lr = _RATE * max(0.1, (1 + self.batches / 50) ** -0.5)
         drawn = np.random.default_rng([self.seed, self.batches]).integers(len(self.recent), size=_REPLAYS)
         for batch in (self.recent[n] for n in (*drawn, -1)):
             with torch.enable_grad():
