@@ -28,7 +28,6 @@ from .experts.interface import ModuleSpec
 from .models.learner import Learner
 from .models.parts import CACHE, COUNTS, NAMED
 from .registry import ALL, SPEC_PARAMETERS, Entry, built_in_models, find, registered
-from .runs.fingerprint import Fingerprint, fingerprint
 
 # %% ../nbs/registry/03_catalogue.ipynb #e893b652
 _BUILT_IN = (
@@ -166,10 +165,6 @@ class Model:
     @property
     def has_user_code(self) -> bool:
         return not self.entry.built_in or any(key in registered for key in self.code)
-
-    def fingerprint(self) -> Fingerprint:
-        objects = tuple(value for value in self.options.values() if not is_plain(value))
-        return fingerprint(self.entry.build, *self.code.values(), objects)
 
 # %% ../nbs/registry/03_catalogue.ipynb #e4fae705
 def is_plain(value: object) -> bool:

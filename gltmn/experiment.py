@@ -25,17 +25,18 @@ from .data.stream import make_stream
 from .errors import DivergedError, InputError, unknown
 from .registry import built_in_models
 from .runs.board import check_tensorboard
-from .runs.folder import Run
-from .runs.identity import describe, run_folder, stored_legacy_stream, with_own_stream
+from .runs.folder import ModelRun, Run, model_runs, shown
+from .runs.identity import find_run, with_own_stream
+from .runs.lock import lock
 from .runs.preflight import preflight
 from .runs.probes import Prober
-from .runs.recorder import Step, record
-from .runs.resume import check_stored, hold, review, set_aside
+from .runs.recorder import Step, record, renumber
+from .runs.resume import Review, set_aside
 
 # %% ../nbs/experiments/00_experiment.ipynb #1e0d2023
 _all_ = ["Config"]
 
-# %% ../nbs/experiments/00_experiment.ipynb #58543bfb
+# %% ../nbs/experiments/00_experiment.ipynb #32f0afdb
 def unread_warnings(given: Collection[str], models: Sequence[Model]) -> list[str]:
     """A sentence for each `given` parameter that nothing reads, and each in brackets that its model does not."""
     streams = [model.parameters for model in models]
@@ -49,8 +50,6 @@ def unread_warnings(given: Collection[str], models: Sequence[Model]) -> list[str
         for name in given
         if name in PARAMETERS and name not in read | always
     ]
-    if "quote" in given and not any(stream.ordered for stream in streams):
-        warnings.append("quote has no effect with this corpus: a report shows no text of a folder of classes.")
     for model in models:
         unread = [name for name in model.choice.options if name not in model.reads and name not in model.options]
         warnings += [f"{name} has no effect on {model.label} with these settings." for name in unread]
@@ -78,20 +77,19 @@ def labels_to_retrain(config: Config, labels: Collection[str]) -> list[str]:
         raise unknown("label to retrain", label, [*labels, "changed"])
     return split_list(config.retrain)
 
-# %% ../nbs/experiments/00_experiment.ipynb #d79a3a1c
+# %% ../nbs/experiments/00_experiment.ipynb #fc04ec0f
 class Plan:
     """A run that has been checked, and not yet started. Unless it names its `out`, its folder goes under `root`."""
 
     def __init__(self, config: Config, root: Path = Path("reports"), stream: BaseStream | None = None) -> None:
         load_plugins(config.plugins)
         self.config, self.device = config, pick_device(config.device)
-        self.models = {choice.label: resolve(config, choice.label) for choice in config.choices}
-        self.retrain = labels_to_retrain(config, self.models)
-        self.stream = stored_legacy_stream(config, root) or stream or make_stream(config)
-        check_extras(next(iter(self.models.values())), self.stream)
-        self.folder = run_folder(config, self.stream, root)
-        self.descriptions = {label: describe(config, model, self.stream) for label, model in self.models.items()}
-        self.review = review(self.folder, self.descriptions, self.stream, self.retrain)
+        models = [resolve(config, choice.label) for choice in config.choices]
+        retrain = labels_to_retrain(config, [model.label for model in models])
+        self.folder, self.stream = find_run(config, stream or make_stream(config), root)
+        check_extras(models[0], self.stream)
+        self.review = Review(self.folder, models, config, self.stream, retrain)
+        self.models = self.review.models
 
         self.costs = {label: self.models[label].cost(self.stream) for label in self.unfinished()}
         for label, cost in self.costs.items():
@@ -115,43 +113,42 @@ class Plan:
                 warnings.append(f"{label} cannot resume, and {what}: {reason}.")
         return warnings
 
+    def outlook(self) -> str:
+        """What was read, what is reused, and what the rest will take."""
+        stream, costs, review = self.stream, [cost for cost in self.costs.values() if cost], self.review
+        size = f"{stream.tokens:,} tokens in {stream.layout}, with a vocabulary of {len(stream.vocabulary):,}"
+        lines = [*stream.notes, f"{size}, into {shown(self.folder)}"]
+        if review.appended:
+            lines.append(f"Documents have been appended since the last run of {', '.join(review.appended)}.")
+        reused = [label for label in self.models if label not in self.costs]
+        lines += [f"{label} is reused, from {ModelRun(self.folder / label).provenance}." for label in reused]
+        if not self.costs:
+            lines.append("Every model has finished already.")
+        elif costs:
+            time = tqdm.format_interval(len(stream) * sum(cost.seconds(self.device) for cost in costs))
+            others = ", ".join(label for label, cost in self.costs.items() if not cost)
+            lines.append(
+                f"Rough estimate on {self.device}: {time} and {max(cost.memory for cost in costs) / 1e9:.1f} GB"
+                + (f", not counting {others}" if others else "")
+            )
+        return "\n".join(lines)
+
     @contextmanager
-    def claim(self, wait: bool = False) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         """Hold the folder, and set aside the results that are to be trained afresh."""
-        with hold(self.folder, wait):
-            # Another process may have been there since the first review.
-            self.review = review(self.folder, self.descriptions, self.stream, self.retrain)
-            resuming = [label for label in self.unfinished() if not self.cannot_resume.get(label)]
-            check_stored(self.folder, resuming, self.review.afresh)
+        with lock(self.folder, wait):
+            self.review.compare()  # with what another process may have put there meanwhile
             if afresh := self.review.afresh:
-                say(f"The earlier results of {', '.join(afresh)} are kept in {set_aside(self.folder, afresh)}.")
+                say(f"The earlier results of {', '.join(afresh)} are kept in {shown(set_aside(self.folder, afresh))}.")
                 afresh.clear()
+            for stored in model_runs(self.folder):
+                if stored.finished and stored.config["corpus_hash"] == self.stream.digest():
+                    renumber(stored, self.stream)
             yield
 
     def steps(self, label: str) -> Generator[Step, None, None]:
         model, resume = self.models[label], not self.cannot_resume.get(label)
-        return record(self.folder / label, model, self.stream, self.descriptions[label], resume)
-
-# %% ../nbs/experiments/00_experiment.ipynb #aae4df4a
-def _outlook(plan: Plan) -> str:
-    stream, costs = plan.stream, [cost for cost in plan.costs.values() if cost]
-    layout = "one row" if stream.ordered else f"{stream.fragments[-1] + 1} fragments of {len(stream.classes)} classes"
-    lines = [*stream.notes]
-    lines.append(
-        f"{stream.tokens:,} tokens in {layout}, with a vocabulary of {len(stream.vocabulary):,}, into {plan.folder}"
-    )
-    if plan.review.appended:
-        lines.append(f"Documents have been appended since the last run of {', '.join(plan.review.appended)}.")
-    if not plan.costs:
-        lines.append("Every model has finished already.")
-    elif costs:
-        time = tqdm.format_interval(len(stream) * sum(cost.seconds(plan.device) for cost in costs))
-        others = ", ".join(label for label, cost in plan.costs.items() if not cost)
-        lines.append(
-            f"Rough estimate on {plan.device}: {time} and {max(cost.memory for cost in costs) / 1e9:.1f} GB"
-            + (f", not counting {others}" if others else "")
-        )
-    return "\n".join(lines)
+        return record(self.folder / label, model, self.stream, self.review.descriptions[label], resume)
 
 # %% ../nbs/experiments/00_experiment.ipynb #2901699b
 def report_if_possible(folder: Path, write: Callable[[], object]) -> None:
@@ -159,7 +156,7 @@ def report_if_possible(folder: Path, write: Callable[[], object]) -> None:
     if all(map(find_spec, ("jinja2", "plotly", "seaborn", "sklearn"))):
         write()
     else:
-        say(f"The plotting libraries are not installed. Make the report elsewhere: gltmn report {folder}")
+        say(f"The plotting libraries are not installed. Make the report elsewhere: gltmn report {shown(folder)}")
 
 
 def _write_report(result: Run, quote: str) -> None:
@@ -201,11 +198,11 @@ def run(
     if stream is not None:
         config, stream = with_own_stream(config, stream)
     plan = Plan(config, stream=stream)
-    with plan.claim():
-        say(_outlook(plan))
+    with plan.locked():
+        say(plan.outlook())
         for warning in plan.warnings():
             warn(warning)
-        for label in plan.unfinished():
+        for label in (trained := plan.unfinished()):
             try:
                 _train(plan, label, callback)
             except DivergedError as error:
@@ -213,9 +210,11 @@ def run(
         if len(diverged) == len(plan.models):
             raise DivergedError(" ".join(diverged))
         result = Run(plan.folder)
+        result.stream, result.reused = plan.stream, [label for label in result.models if label not in trained]
+        result.unchecked = [label for label in result.reused if label not in plan.models]
         if report:
             report_if_possible(plan.folder, partial(_write_report, result, plan.config.quote))
     if diverged:
         say(result.summary())
-        raise DivergedError(f"{' '.join(diverged)} The other models have finished, in {plan.folder}.")
+        raise DivergedError(f"{' '.join(diverged)} The other models have finished, in {shown(plan.folder)}.")
     return result

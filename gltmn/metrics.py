@@ -149,7 +149,8 @@ def read_log(path: str | Path) -> pd.DataFrame:
 # %% ../nbs/training/00_metrics.ipynb #5f6c4dcc
 def format_table(table: pd.DataFrame) -> str:
     """A table of metrics as plain text."""
-    formats = {name: f"{{:.{decimals(name)}f}}".format for name in table} | {"tokens_per_second": "{:,.0f}".format}
+    formats = {name: f"{{:.{decimals(name)}f}}".format for name in table.select_dtypes("number")}
+    formats["tokens_per_second"] = "{:,.0f}".format
     return str(table.to_string(formatters=formats, na_rep="-"))
 
 

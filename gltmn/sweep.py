@@ -28,10 +28,11 @@ from .experiment import check_extras, labels_to_retrain, model_warnings, report_
 from .metrics import FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, compute_metrics, metric_names
 from .runs.folder import ModelRun
 from .runs.forgetting import probe_metrics
-from .runs.identity import describe, folder_name, run_folder, stored_legacy_stream
+from .runs.identity import find_run, find_sweep
+from .runs.lock import lock
 from .runs.preflight import preflight
 from .runs.probes import probe_times
-from .runs.resume import hold, review, set_aside
+from .runs.resume import Review, set_aside
 from .runs.sweep import Sweep, save_sweep
 from .trials.grid import Candidate, Grid, candidates, read_grids, read_seeds, stream_key, sweep_identity
 
@@ -99,11 +100,10 @@ class _Trials:
             self._streams[key] = make_stream(configs[0])
         root = self.folder / "runs" / model.label
         identity = [[model.entry.name, model.choice.options]] if str(model.choice) != model.entry.name else []
-        stream = stored_legacy_stream(configs[0], root, *identity) or self._streams[key]
-        folders = [run_folder(config, stream, root, *identity) for config in configs]
-        stored = next((number for number, folder in enumerate(folders) if folder.exists()), 0)
+        found = [(config, *find_run(config, self._streams[key], root, *identity)) for config in configs]
+        config, folder, stream = next((one for one in found if one[1].exists()), found[0])
         cost = resolve(replace(configs[0], device="cpu")).cost(stream) or Cost()
-        return _Trial(stage, candidate, _absolute(replace(configs[stored], out=folders[stored])), stream, cost)
+        return _Trial(stage, candidate, _absolute(replace(config, out=folder)), stream, cost)
 
 # %% ../nbs/experiments/03_sweeps.ipynb #32494b84
 def _best(trials: list[_Trial], metric: str) -> Candidate | None:
@@ -130,23 +130,23 @@ def _check_choosable(trial: _Trial, metric: str) -> None:
     if reason := found["reasons"].get(metric):
         raise InputError(f"Cannot choose by {metric}, because with seed {trial.config.seed} {reason}.")
 
-# %% ../nbs/experiments/03_sweeps.ipynb #8db2631f
+# %% ../nbs/experiments/03_sweeps.ipynb #7ce43844
 _NOT_SHARED = "Its worker finished, but the result is not here. Do the workers share this file system?"
 
 
-def _review(trials: list[_Trial], retrain: list[str]) -> None:
+def _review(trials: list[_Trial], retrain: list[str], local: bool) -> None:
     """Hold stored trials to the rules of a run: refuse one whose code has changed, unless it is to be retrained."""
-    stored = [trial for trial in trials if trial.folder.exists()]
-    models = [resolve(trial.config) for trial in stored]
-    reviews = [
-        review(trial.folder, {model.label: describe(trial.config, model, trial.stream)}, trial.stream, retrain)
-        for trial, model in zip(stored, models, strict=True)
-    ]
+    stored, streams, reviews = [trial for trial in trials if trial.folder.exists()], dict[Hashable, BaseStream](), []
+    for trial in stored:
+        config = trial.config if local else replace(trial.config, device="cpu")
+        if (key := (stream_key(config), config.seed)) not in streams:  # a replay needs the stream of the trial's seed
+            streams[key] = trial.stream if trial.stream.grows else find_run(config, make_stream(config))[1]
+        reviews.append(Review(trial.folder, [resolve(config)], config, streams[key], retrain))
     for warning in dict.fromkeys(warning for one in reviews for warning in one.warnings):
         warn(warning)
     for trial, one in zip(stored, reviews, strict=True):
         if one.afresh:
-            with hold(trial.folder):
+            with lock(trial.folder):
                 set_aside(trial.folder, one.afresh)
 
 # %% ../nbs/experiments/03_sweeps.ipynb #29074277
@@ -171,7 +171,7 @@ class _Runner:
 
         if not trials:
             return
-        _review(trials, self.retrain)
+        _review(trials, self.retrain, local=not self.scheduler)
         rows = {len(self.rows) + number: trial for number, trial in enumerate(trials)}
         self.rows += map(self._row, trials)
         missing = sorted(
@@ -275,8 +275,7 @@ def sweep(
     load_plugins(config.plugins)
     everyone = candidates(config, grids, len(dev_seeds or seeds))
     retrain = labels_to_retrain(config, {candidate.model.label for candidate in everyone})
-    name = folder_name(config, "sweep", sweep_identity(config, grids))
-    folder = Path("reports", name) if config.out == AUTO else Path(config.out).expanduser()
+    folder = find_sweep(config, sweep_identity(config, grids), _about(config, grids, everyone))
 
     trials, rivals = _Trials(folder, halves=bool(dev_seeds)), dict[tuple[Hashable, str], list[Candidate]]()
     for number, candidate in enumerate(everyone):
@@ -295,7 +294,7 @@ def sweep(
 
     about = _about(config, grids, everyone) | {"seeds": seeds, "dev_seeds": dev_seeds, "choose_by": choose_by}
     runner = _Runner(folder, about, scheduler, workers, retrain)
-    with hold(folder):
+    with lock(folder):
         _check_folder(folder)
         runner.run([trial for contest in contests.values() for trial in contest])
         chosen = [_best(contests[key], choose_by) if key in contests else group[0] for key, group in rivals.items()]

@@ -73,9 +73,9 @@ def learn_by_token(
 
 # %% ../nbs/training/02_training.ipynb #57175295
 def learn_model(
-    model: Model, learner: Learner, stream: BaseStream, start: int = 0
+    model: Model, learner: Learner, stream: BaseStream, start: int = 0, checked: bool = True
 ) -> Iterator[tuple[Batch, float, Tensor]]:
-    """The loop for the `learner` of a registered `model`."""
+    """The loop for the `learner` of a registered `model`. Only users' code is ever `checked`."""
     device, seed = pick_device(model.values["device"]), model.values["seed"]
     return learn_by_token(
         learner,
@@ -84,7 +84,7 @@ def learn_model(
         start,
         seed=seed,
         oracle=model.entry.oracle,
-        checked=model.has_user_code,
+        checked=checked and model.has_user_code,
         cost=model.cost(stream),
     )
 

@@ -196,7 +196,7 @@ def test_a_stopped_run_resumes_exactly(name, dtype, config):
     expected = snapshot(run(replace(whole, out="whole"), report=False)["it"].path)
     for batches in (1, 11):
         plan = Plan(replace(whole, out="broken"))
-        with plan.claim(), closing(plan.steps("it")) as steps:
+        with plan.locked(), closing(plan.steps("it")) as steps:
             assert len(list(islice(steps, batches))) == batches
     found = snapshot(run(replace(whole, out="broken"), report=False)["it"].path)
     logs = [path for path in expected if path.suffix in (".jsonl", ".csv")]

@@ -77,7 +77,7 @@ def test_a_callback_sees_every_batch(corpus):
 def test_tensorboard_has_each_batch_once_after_a_resume(corpus):
     config = Config(**TINY, corpus=corpus, models="lstm", out="run", tensorboard=True, probe_every=1800)
     for batches in (3, 5):
-        with (plan := Plan(config)).claim(), closing(plan.steps("lstm")) as steps:
+        with (plan := Plan(config)).locked(), closing(plan.steps("lstm")) as steps:
             list(islice(steps, batches))
         if batches == 3:
             earlier = Path("run/lstm/checkpoint.safetensors").read_bytes()

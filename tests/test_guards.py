@@ -1,4 +1,4 @@
-"""Code that looks ahead is refused, and edited code never passes for the stored results."""
+"""Code that looks ahead is refused."""
 
 import threading
 from functools import partial
@@ -6,15 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, losses, snapshot
+from helpers import TINY
 from torch import nn
 
 from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.extend import Learner, ModuleSpec, NetworkLearner, model, module_kind
-from gltmn.mixers import weights
-from gltmn.runs.folder import Run
 from gltmn.training import learn_online, score
 
 
@@ -124,100 +122,3 @@ def test_the_check_does_not_change_the_results(make, config):
         torch.manual_seed(0)
         found.append([loss for _, loss in learn_online(make(len(stream.vocabulary)), stream, checked=checked)])
     assert found[0] == found[1]
-
-
-class Guess(Learner):
-    def __init__(self, spec, sharpness=1.0):
-        self.log_p = (sharpness * self.slope() * torch.linspace(0, 1, spec.vocabulary)).log_softmax(0)
-
-    def slope(self):
-        return 1
-
-    def predict(self, inputs):
-        return self.log_p.expand(*inputs.shape, -1)
-
-    def learn(self, targets):
-        pass
-
-
-class Steeper(Guess):
-    def slope(self):
-        return 2
-
-
-def closed_over(sharpness):
-    return lambda spec: Guess(spec, sharpness)
-
-
-def child_of(base):
-    class Child(base):
-        pass
-
-    return Child
-
-
-def with_a_helper(source):
-    names = {"Guess": Guess, "__name__": "notebook"}
-    exec(f"{source}\ndef make(spec): return Guess(spec, helper())", names)
-    return names["make"]
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        (closed_over(1), closed_over(2)),
-        (partial(Guess), partial(Steeper)),
-        (partial(Guess, sharpness=1), partial(Guess, sharpness=2)),
-        (child_of(Guess), child_of(Steeper)),
-        (with_a_helper("def helper(): return 1"), with_a_helper("def helper(): return 2")),
-        (with_a_helper("RATE = 1\ndef helper(): return RATE"), with_a_helper("RATE = 2\ndef helper(): return RATE")),
-    ],
-)
-def test_edited_code_is_refused_and_retraining_keeps_the_old_results(before, after, config):
-    model("mine")(before)
-    first = run(config(models="mine,lstm"), report=False)
-    old, stored = losses(first["mine"].path), snapshot(first.path)
-    assert run(config(), report=False).path == first.path
-
-    model("mine")(after)
-    with pytest.raises(InputError, match="the registered code has changed.*set retrain to mine"):
-        run(config())
-    assert snapshot(first.path) == stored
-    for _ in range(2):
-        second = run(config(models="mine,lstm", retrain="changed"), report=False)
-    assert losses(second["mine"].path) != old and list(Run(first.path / "previous/1").models) == ["mine"]
-    assert losses(first.path / "previous/1/mine") == old and not (first.path / "previous/2").exists()
-
-
-def test_a_comment_or_a_docstring_is_no_edit(config, capsys):
-    for text in ("first", "second"):
-        model("mine")(with_a_helper(f"def helper():\n    '{text}'\n    return 1  # {text}"))
-        run(config(), report=False)
-    assert "finished already" in (said := capsys.readouterr().err) and "has changed" not in said
-
-
-def test_a_kind_that_closes_over_another_value_is_an_edit(config):
-    def kind(scale):
-        class Scaled(nn.Embedding):
-            def __init__(self, spec):
-                super().__init__(spec.vocabulary, spec.vocabulary)
-
-            def forward(self, inputs, state):
-                return scale * super().forward(inputs), None
-
-        return Scaled
-
-    module_kind("scaled")(kind(1))
-    run(config(models="gltmn", modules="scaled"), report=False)
-    module_kind("scaled")(kind(2))
-    with pytest.raises(InputError, match="the registered code has changed"):
-        run(config(models="gltmn", modules="scaled"))
-
-
-def test_an_edit_to_a_built_in_model_is_pointed_out(config, capsys, monkeypatch):
-    both = config(models="gltmn,ngram")
-    old = losses(run(both, report=False)["gltmn"].path)
-    monkeypatch.setattr(weights.NewtonWeights, "_solve", lambda self, hessian, gradient: gradient)
-    assert losses(run(both, report=False)["gltmn"].path) == old
-    assert "has changed since gltmn was trained" in (said := capsys.readouterr().err) and "since ngram" not in said
-    assert losses(run(config(models="gltmn", retrain="gltmn"), report=False)["gltmn"].path) != old

@@ -99,7 +99,7 @@ def test_stops_and_appended_documents_give_the_run_of_the_whole_file(name):
     first_bits = list(early[name].documents["bits"])
     save(documents(33))
     plan = Plan(config)
-    with plan.claim(), closing(plan.steps(name)) as steps:
+    with plan.locked(), closing(plan.steps(name)) as steps:
         assert [step.index for step in islice(steps, 2)] == [1, 2]
     save(documents())
     assert run(config, report=False).path == early.path and results(early.path / name) == results(whole.path / name)
@@ -166,6 +166,7 @@ def test_a_stream_of_your_own_is_part_of_the_runs_identity(texts):
     found = [run(config, stream=stream, report=False) for stream in streams]
     assert len({result.path for result in found}) == 4 and run(config, stream=streams[0]).path == found[0].path
     assert list(found[1].first.log["domain"]) == [1] * 3 + [0] * 2 + [1] * 4
+    assert found[0].first.config["own_stream"] and "built in Python" in found[0].report.read_text(encoding="utf-8")
     with pytest.raises(InputError, match="holds a different run"):
         run(replace(config, out=found[0].path), stream=streams[1])
 
@@ -182,10 +183,26 @@ def test_a_run_that_was_stored_under_the_old_order_of_files_resumes(texts):
         Path("corpus", name).mkdir(parents=True)
         for part, lines in (("part-2", text.splitlines()[:20]), ("part-10", text.splitlines()[20:])):
             Path("corpus", name, f"{part}.txt").write_text("\n".join(lines), encoding="utf-8")
-    config = Config(**TINY, corpus="corpus", models="lstm")
-    plan = Plan(config, stream=make_stream(config, legacy=True))
-    with plan.claim(), closing(plan.steps("lstm")) as steps:
+    config, files = (
+        Config(**TINY, corpus="corpus", models="lstm"),
+        {n: sorted(Path("corpus", n).iterdir()) for n in texts},
+    )
+    plan = Plan(config, stream=make_stream(config, files))
+    with plan.locked(), closing(plan.steps("lstm")) as steps:
         list(islice(steps, 5))
+    stored = plan.folder / "lstm/config.json"
+    stored.write_text(json.dumps(json.loads(stored.read_text()) | {"begun_with": "0.1.0"}))
     assert len(losses((resumed := run(config, report=False)).first.path)) == 18 and resumed.path == plan.folder
     shutil.rmtree("reports")
     assert run(config, report=False).path != plan.folder
+
+
+def test_a_file_saved_again_in_another_order_gives_the_new_row_numbers():
+    config = Config(**SIZES, corpus=save(documents(20)), time_field="date", models="lstm")
+    first = run(config, report=False)["lstm"]
+    table, metrics = first.documents, first.metrics
+    save(documents(20)[::-1])
+    again = run(config, report=False)
+    assert again.reused == ["lstm"] and list(again["lstm"].documents["document"]) == list(range(20))[::-1]
+    assert again["lstm"].documents["bits"].equals(table["bits"])
+    assert again["lstm"].metrics["finished"] == metrics["finished"]

@@ -69,7 +69,7 @@ def config(corpus):
 
 def stop_after(config, batches):
     plan = Plan(config)
-    with plan.claim(), closing(plan.steps(config.choices[0].label)) as steps:
+    with plan.locked(), closing(plan.steps(config.choices[0].label)) as steps:
         return [step.index for step in islice(steps, batches)]
 
 

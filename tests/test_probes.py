@@ -73,7 +73,7 @@ def test_held_out_text_is_in_no_batch(layout):
 def test_probes_resume(corpus):
     whole, broken = (Config(**TINY, **PROBED, corpus=corpus, models="gltmn", out=out) for out in ("whole", "broken"))
     for batches in (1, 5, 7):
-        with (plan := Plan(broken)).claim(), closing(plan.steps("gltmn")) as steps:
+        with (plan := Plan(broken)).locked(), closing(plan.steps("gltmn")) as steps:
             list(islice(steps, batches))
     run(whole, report=False), run(broken, report=False)
     assert Path("whole/gltmn/probes.csv").read_bytes() == Path("broken/gltmn/probes.csv").read_bytes()

@@ -195,6 +195,6 @@ def test_a_file_system_without_locks_gets_a_message(corpus, monkeypatch):
     def as_old_filelock_does(*_, **__):
         raise NotImplementedError("FileSystem does not appear to support flock; use SoftFileLock instead")
 
-    monkeypatch.setattr("gltmn.runs.resume.FileLock.acquire", as_old_filelock_does)
+    monkeypatch.setattr("gltmn.runs.lock.FileLock.acquire", as_old_filelock_does)
     with pytest.raises(InputError, match="has no file locks"):
         run(Config(**TINY, corpus=corpus, models="lstm"), report=False)

@@ -108,7 +108,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
         try:
             with errors_to(self.status):
                 plan = Plan(self._config(), self.folder)
-                with plan.claim():
+                with plan.locked():
                     self._show_notes(plan)
                     done = not plan.unfinished() or self._train(plan)
                 self.status.value = as_text(

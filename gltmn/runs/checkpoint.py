@@ -17,7 +17,9 @@ from safetensors.torch import save_file
 
 from ..core.state import State, flatten, raw_bytes, unflatten
 from ..errors import InputError
-from .folder import replacing
+from .folder import ModelRun, replacing
+from .migrate import FORMAT_VERSION
+from .migrate_state import upgrade_state
 
 # %% ../../nbs/runs/01_checkpoint.ipynb #3a7094a9
 def _checksum(state: State, position: str) -> str:
@@ -41,7 +43,9 @@ def save_checkpoint(path: Path, state: Any, position: dict[str, Any]) -> None:
     state, note = _unshared(flatten(state)), json.dumps(position)
     with replacing(path) as partial:
         try:
-            save_file(state, partial, {"position": note, "crc32": _checksum(state, note)})
+            save_file(
+                state, partial, {"position": note, "crc32": _checksum(state, note), "format": str(FORMAT_VERSION)}
+            )
         except SafetensorError as error:
             raise OSError(str(error)) from error
 
@@ -58,4 +62,5 @@ def load_checkpoint(path: Path, device: torch.device | str = "cpu") -> tuple[Any
             f"The checkpoint {path} cannot be read ({error}). Nothing was changed. Restore it from a copy, or set "
             f"retrain to {path.parent.name}."
         ) from None
-    return unflatten(state, device), json.loads(notes["position"])
+    tree, position = unflatten(state, device), json.loads(notes["position"])
+    return tree if "format" in notes else upgrade_state(tree, ModelRun(path.parent).config), position

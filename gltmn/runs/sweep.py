@@ -18,7 +18,6 @@ from scipy.stats import t
 from ..errors import GltmnError, InputError
 from ..metrics import FOOTPRINT, decimals, metric_names
 from gltmn.runs.folder import (
-    first_format_model,
     locate,
     read_json,
     replacing,
@@ -26,6 +25,7 @@ from gltmn.runs.folder import (
     whereabouts,
     write_json,
 )
+from .migrate import upgrade_sweep
 
 # %% ../../nbs/runs/07_sweep.ipynb #3a80d195
 SPREAD = "± is half a 95% confidence interval over seeds. There is none for one seed, or where all gave one result."
@@ -100,6 +100,7 @@ class Sweep:
             raise InputError(
                 f"{self.path} is not a sweep of format version {FORMAT_VERSION}. If a newer gltmn wrote it, upgrade."
             )
+        self.about = upgrade_sweep(self.about)
         table = pd.DataFrame(self.about.pop("trials"))
         self.metrics = [name for name in metric_names(labelled=True, in_bytes=True, probed=True) if name in table]
         numbers = [name for name in (*self.metrics, "tokens_per_second", *FOOTPRINT) if name in table]
@@ -108,9 +109,7 @@ class Sweep:
     @property
     def oracles(self) -> list[str]:
         """The labels of the models that were told the class."""
-        if "oracles" in self.about:
-            return list(self.about["oracles"])
-        return [name for name in self.table["model"].unique() if first_format_model(name)["oracle"]]
+        return list(self.about["oracles"])
 
     @property
     def failures(self) -> pd.DataFrame:

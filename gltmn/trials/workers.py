@@ -31,6 +31,7 @@ from ..data.stream import make_stream
 from ..errors import GltmnError, InputError
 from ..experiment import Plan
 from ..registry import registered
+from ..runs.fingerprint import adopt_lines, source_lines
 from .grid import stream_key
 
 # %% ../../nbs/trials/01_workers.ipynb #07690673
@@ -41,9 +42,11 @@ def _train(config: Config, stream: BaseStream, threads: int | None, gpus: int, e
         config = replace(config, device=f"cuda:{int(get_worker().name) % gpus}")
     try:
         load_plugins(config.plugins)  # first, as what is registered may refer to them
-        registered.update(cloudpickle.loads(extensions))
+        theirs, lines = cloudpickle.loads(extensions)
+        registered.update(theirs)
+        adopt_lines(lines)
         plan = Plan(config, stream=stream)
-        with plan.claim(wait=True), ExitStack() as stack:
+        with plan.locked(wait=True), ExitStack() as stack:
             if plan.device.type == "cuda":
                 stack.enter_context(torch.cuda.stream(torch.cuda.Stream(plan.device)))
             for model in plan.unfinished():
@@ -93,7 +96,7 @@ class Pool:
 
     def train(self, configs: Sequence[Config]) -> Iterator[tuple[int, str | None]]:
         """Train `configs`, earlier ones first. Yield the number of each as it ends, with its error if it failed."""
-        streams, numbers, extensions = {}, {}, cloudpickle.dumps(registered)
+        streams, numbers, extensions = {}, {}, cloudpickle.dumps((registered, source_lines(*registered.values())))
         for number, config in enumerate(configs):
             if (key := (stream_key(config), config.seed)) not in streams:
                 streams[key] = self.client.submit(make_stream, config, pure=False)
