@@ -30,6 +30,7 @@ from .runs.identity import find_run, with_own_stream
 from .runs.lock import lock
 from .runs.preflight import preflight
 from .runs.probes import Prober
+from .runs.quotes import set_quote
 from .runs.recorder import Step, record, renumber
 from .runs.resume import Review, set_aside
 
@@ -135,7 +136,7 @@ class Plan:
 
     @contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:
-        """Hold the folder, and set aside the results that are to be trained afresh."""
+        """Hold the folder, set aside the results that are to be trained afresh, and keep its text within `quote`."""
         with lock(self.folder, wait):
             self.review.compare()  # with what another process may have put there meanwhile
             if afresh := self.review.afresh:
@@ -144,7 +145,12 @@ class Plan:
             for stored in model_runs(self.folder):
                 if stored.finished and stored.config["corpus_hash"] == self.stream.digest():
                     renumber(stored, self.stream)
+            self.apply_quote()
             yield
+            self.apply_quote()
+
+    def apply_quote(self) -> None:
+        set_quote(self.folder, self.config.quote, self.stream)
 
     def steps(self, label: str) -> Generator[Step, None, None]:
         model, resume = self.models[label], not self.cannot_resume.get(label)
@@ -159,10 +165,10 @@ def report_if_possible(folder: Path, write: Callable[[], object]) -> None:
         say(f"The plotting libraries are not installed. Make the report elsewhere: gltmn report {shown(folder)}")
 
 
-def _write_report(result: Run, quote: str) -> None:
+def _write_report(result: Run) -> None:
     from gltmn.report.page import write_report  # here, so that a bare GPU node can train
 
-    write_report([result], quote=quote)
+    write_report([result])
 
 
 def _train(plan: Plan, label: str, callback: Callable[[Step], object] | None) -> None:
@@ -209,11 +215,12 @@ def run(
                 diverged.append(str(error))
         if len(diverged) == len(plan.models):
             raise DivergedError(" ".join(diverged))
+        plan.apply_quote()
         result = Run(plan.folder)
         result.stream, result.reused = plan.stream, [label for label in result.models if label not in trained]
         result.unchecked = [label for label in result.reused if label not in plan.models]
         if report:
-            report_if_possible(plan.folder, partial(_write_report, result, plan.config.quote))
+            report_if_possible(plan.folder, partial(_write_report, result))
     if diverged:
         say(result.summary())
         raise DivergedError(f"{' '.join(diverged)} The other models have finished, in {shown(plan.folder)}.")

@@ -1,5 +1,6 @@
 """Runs, sweeps and saved models of release 2 open, are reused, and resume."""
 
+import configparser
 import json
 import runpy
 import shutil
@@ -14,6 +15,7 @@ from gltmn.errors import InputError
 from gltmn.experiment import run
 from gltmn.extend import LSTM, NetworkLearner, model
 from gltmn.runs.folder import Run, find_runs
+from gltmn.runs.migrate import RELEASE
 from gltmn.sweep import sweep
 from gltmn.trained import TrainedModel
 
@@ -53,6 +55,11 @@ def restore(then, expected):
 
 def only_those_in(folder, config):
     return replace(config, models=[name for name in config.model_names if (folder / name).exists()])
+
+
+def test_runs_are_marked_with_the_version():
+    (settings := configparser.ConfigParser()).read(ROOT / "settings.ini")
+    assert settings["DEFAULT"]["version"] == RELEASE
 
 
 def test_every_run_opens_and_is_not_written_to(then):

@@ -128,13 +128,13 @@ def test_a_change_is_refused_even_if_it_acts_only_late(way, start, config, chang
 
 def test_retraining_keeps_the_old_results_and_the_table_says_what_was_reused(config, change, capsys):
     change(1, mine(**OUTSIDE["the environment"]))
-    first = run(config(models="mine,lstm,ngram"), report=False)
+    first = run(config(models="mine,lstm,poe"), report=False)
     old, when = losses("run/mine"), first["lstm"].provenance
     assert "reused" not in first.summary() and re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d", when)
     os.environ["RATE"] = "1.001"
     second = run(config(models="mine,lstm", retrain="changed"), report=False)
     rows = {line.split()[0]: line for line in second.summary().splitlines() if line}
-    assert rows["lstm"].endswith(when) and rows["mine"].endswith("-") and rows["Not"].endswith("code: ngram.")
+    assert rows["lstm"].endswith(when) and rows["mine"].endswith("-") and rows["Not"].endswith("code: poe.")
     assert f"lstm is reused, from {when}" in capsys.readouterr().err
     assert losses("run/mine") != old == losses("run/previous/1/mine") and list(Run("run/previous/1").models) == ["mine"]
     assert len(run(config(models="mine,lstm", retrain="changed"), report=False).reused) == 3

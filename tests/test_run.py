@@ -21,9 +21,10 @@ from gltmn.experiment import Config, run
 def test_every_model_fills_its_folder(corpus, level):
     result = run(Config(**TINY, corpus=corpus, level=level, models=MODEL_NAMES), report=False)
     assert result.path.parent == Path("reports") and list(result.models) == MODEL_NAMES
+    automatic = {"out", "cache_theta", "cache_share", "quote", "tsv_quotes"}
     for name, model in result.models.items():
         assert {p.name for p in fields(Config)} | {"format_version", "versions", "corpus_hash"} <= set(model.config)
-        assert {key for key, value in model.config.items() if value == "auto"} <= {"out", "cache_theta", "cache_share"}
+        assert {key for key, value in model.config.items() if value == "auto"} <= automatic
         first = json.loads((model.path / "losses.jsonl").read_text().splitlines()[0])
         assert list(first) == ["loss", "domain", "domain_name", "sequence"]
         assert model.log.drop(columns="loss").equals(result.first.log.drop(columns="loss")) and len(model.log) == 18

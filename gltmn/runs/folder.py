@@ -22,12 +22,11 @@ from typing import Any
 
 import pandas as pd
 
-from .. import __version__
 from ..errors import InputError, unknown
 from ..metrics import FOOTPRINT, METRICS, PROBE_METRICS, format_table, metric_names, read_log
 from .forgetting import read_probes
 from .logs import check_file, damaged
-from .migrate import FORMAT_VERSION, upgrade_config, upgrade_metrics
+from .migrate import FORMAT_VERSION, RELEASE, upgrade_config, upgrade_documents, upgrade_metrics
 
 # %% ../../nbs/runs/00_folder.ipynb #e2e705ba
 @contextmanager
@@ -135,7 +134,7 @@ class ModelRun:
         self.model: dict[str, Any] = self.config["model"]
         self.oracle: bool = self.model["oracle"]
         self.ordered: bool = self.config["ordered"]  # whether the stream was documents in order
-        self.earlier_release: bool = self.config["begun_with"] != __version__
+        self.earlier_release: bool = self.config["begun_with"] != RELEASE
 
     @property
     def finished(self) -> bool:
@@ -192,24 +191,18 @@ class ModelRun:
 
     @cached_property
     def documents(self) -> pd.DataFrame:
-        """A row a document, in stream order: document, bytes and bits, and any time, label and context."""
+        """A row a document, in stream order: document, bytes, bits, surprise, and any time, label and contexts."""
         try:
             table = pd.read_csv(self.path / "documents.csv", dtype={"label": str, "time": str}, keep_default_na=False)
         except (OSError, ValueError) as error:
             raise InputError(f"{self.path / 'documents.csv'} is missing or damaged: {error}.") from None
+        table = upgrade_documents(table)
         return table.assign(label=table["label"].str.removeprefix("'")) if "label" in table else table
 
     @property
     def document_tokens(self) -> pd.Series:
         """The tokens of each document, which are its bytes unless a backbone made them."""
         return self.documents["tokens" if "tokens" in self.documents else "bytes"]
-
-    @cached_property
-    def quotes(self) -> dict[str, Any]:
-        """The `words` that mark each context, and the start of the most `surprising` documents, by number."""
-        return (
-            dict(read_json(path)) if (path := self.path / "quotes.json").exists() else {"words": {}, "surprising": {}}
-        )
 
     @property
     def has_weights(self) -> bool:

@@ -18,7 +18,6 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import __version__
 from ..catalogue import Model, is_plain, model_names, stream_kind
 from ..config.parameters import AUTO, Config
 from ..config.values import split_list
@@ -28,7 +27,7 @@ from ..errors import InputError
 from ..models.parts import NAMED
 from ..registry import registered
 from .fingerprint import Fingerprint
-from .migrate import FORMAT_VERSION
+from .migrate import FORMAT_VERSION, RELEASE
 from .migrate_names import earlier_run, earlier_sweep
 
 # %% ../../nbs/runs/02_identity.ipynb #21f5c90a
@@ -95,7 +94,7 @@ def describe(config: Config, model: Model, stream: BaseStream) -> dict[str, Any]
         "room": model.parameters.slots if "tracker" in model.reads else None,
         "model": _registration(model),
         "given": _given(config),
-        "begun_with": __version__,
+        "begun_with": RELEASE,
         "versions": _versions(),
     }  # fmt: skip
 
