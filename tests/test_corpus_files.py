@@ -1,4 +1,4 @@
-"""A corpus as people really save it gives the clean corpus's losses."""
+"""A corpus as people really save it gives the clean corpus's stream."""
 
 import gzip
 import os
@@ -46,12 +46,14 @@ def losses_of(corpus, level, out):
 
 @pytest.mark.parametrize("level", ["char", "word"])
 @pytest.mark.parametrize("form", FORMS)
-def test_a_messy_folder_gives_the_losses_of_clean_strings(form, level, texts):
+def test_a_messy_folder_gives_the_stream_of_clean_strings(form, level, texts):
     for name, text in texts.items():
         for file, content in FORMS[form](name, text).items():
             Path("messy", file).parent.mkdir(parents=True, exist_ok=True)
             Path("messy", file).write_bytes(content)
-    assert losses_of("messy", level, "a") == losses_of(texts, level, "b")
+    messy, clean = (make_stream(Config(**TINY, corpus=corpus, level=level)) for corpus in ("messy", texts))
+    assert messy.digest() == clean.digest()
+    assert all(one.inputs.equal(other.inputs) for one, other in zip(messy, clean, strict=True))
 
 
 def test_the_locale_makes_no_difference(corpus):

@@ -122,15 +122,14 @@ def _names(values: NDArray[Any], what: str, examples: int) -> list[str]:
     return [clean_name(str(value).removesuffix(".0")) for value in values.ravel().tolist()]
 
 
-def array_stream(
-    inputs: Any, targets: Any, contexts: Any = None, steps: int = 20, most: int | None = None
-) -> ExampleStream:
-    """The first `most` examples of arrays, each perhaps with the name of its context."""
+def array_stream(arrays: Sequence[Any], steps: int = 20, most: int | None = None) -> ExampleStream:
+    """The first `most` examples of `(X, y)` or `(X, y, contexts)`."""
+    inputs, targets, *contexts = arrays
     x = _array(inputs, "X", np.float32)
     if not x.ndim or not x.size:
         raise InputError("X has no examples.")
     names = _names(_array(targets, "y"), "y", len(x))[:most]
-    labels = None if contexts is None else _names(_array(contexts, "The context"), "The context", len(x))[:most]
+    labels = _names(_array(contexts[0], "The context"), "The context", len(x))[:most] if contexts else None
     x = (x[:, None] if x.ndim == 1 else x)[:most]
     if not (finite := np.isfinite(x).reshape(len(x), -1).all(1)).all():
         raise InputError(f"X holds NaN or infinity in example {finite.argmin()}. Fill it in, or use target_field.")
@@ -144,7 +143,7 @@ def array_stream(
 def dataset_stream(dataset: Any, steps: int = 20, most: int | None = None) -> ExampleStream:
     """The first `most` items of a dataset, each `(x, y)` or `(x, y, context)`. They are read once, into memory."""
     source = dataset if isinstance(dataset, IterableDataset) else map(dataset.__getitem__, range(len(dataset)))
-    rows = []
+    rows: list[list[NDArray[Any]]] = []
     for item in islice(source, most):
         if not isinstance(item, tuple | list) or len(item) not in ((len(rows[0]),) if rows else (2, 3)):
             raise InputError(
@@ -153,4 +152,4 @@ def dataset_stream(dataset: Any, steps: int = 20, most: int | None = None) -> Ex
         rows.append([_array(part, f"Item {len(rows)}") for part in item])
     if not rows:
         raise InputError("The dataset has no examples.")
-    return array_stream(*zip(*rows, strict=True), steps=steps)
+    return array_stream(list(zip(*rows, strict=True)), steps)

@@ -12,7 +12,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import pandas as pd
 
@@ -103,7 +103,7 @@ class Records:
             return ((f" of {path}" if len(self._paths) > 1 else "", self._file_rows(path)) for path in self._paths)
         if isinstance(self._corpus, pd.DataFrame):
             return iter([("", _frame_rows(self._corpus, self._columns))])
-        return iter([("", item_rows(self._corpus, self._columns, "The list"))])
+        return iter([("", item_rows(cast(Sequence[Any], self._corpus), self._columns, "The list"))])
 
     def __iter__(self) -> Iterator[dict[str, str]]:
         for part, rows in self._parts():

@@ -240,7 +240,7 @@ def as_stream(thing: Any, config: Config) -> BaseStream:
     if isinstance(thing, BaseStream):
         return thing
     if isinstance(thing, tuple | list) and len(thing) in (2, 3):
-        return array_stream(*thing, steps=config.steps, most=config.max_tokens)
+        return array_stream(thing, config.steps, config.max_tokens)
     if isinstance(thing, Dataset | list):
         return dataset_stream(thing, config.steps, config.max_tokens)
     raise InputError(

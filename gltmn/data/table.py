@@ -26,7 +26,7 @@ from .records import Documents, DocumentSettings, Records, clean_name
 from .times import TimeColumn
 from ..errors import InputError
 
-# %% ../../nbs/data/14_table.ipynb #1263496a
+# %% ../../nbs/data/14_table.ipynb #025a5d44
 _MISSING = re.compile(r"|[?-]|#?n/?a|nan|null|-?inf(inity)?|#[\w/]+[!?]")
 _DECORATION = re.compile(r"^'|[\s$€£¥%]|(?<=\d)['’](?=\d{3})")
 _NUMBERS = {  # by decimal mark
@@ -36,14 +36,19 @@ _NUMBERS = {  # by decimal mark
 
 
 def _bare(cell: str) -> str:
+    if not cell.lstrip("-").strip("0123456789.,"):  # as most are
+        return cell
     cell = _DECORATION.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-")
     return re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", cell)
 
 
 def _decimal_marks(cells: list[str]) -> set[str]:
     """The marks that some of the bare `cells` need, to be numbers."""
-    fitting = ([mark for mark, number in _NUMBERS.items() if number.fullmatch(cell)] for cell in cells)
-    return {marks[0] for marks in fitting if len(marks) == 1}
+    return {
+        mark
+        for mark, other in ((".", ","), (",", "."))
+        if not all(map(_NUMBERS[other].fullmatch, filter(_NUMBERS[mark].fullmatch, cells)))
+    }
 
 
 def _numbers(cells: list[str], marks: set[str], column: str) -> NDArray[np.float64]:
@@ -162,7 +167,7 @@ class _Table:
             numbers = _numbers(bare[name], marks[name] or set().union(*marks.values()), name)
             codes = np.pad(self.codes[name], (0, len(self.targets) - len(self.codes[name])))
             (cell, used), values = pd.factorize(codes[rows]), list(self.values[name])
-            yield _Column.of(name, cell, [values[code] for code in used], numbers[used])
+            yield _Column.of(name, cell, [values[code] for code in used.tolist()], numbers[used])
 
 # %% ../../nbs/data/14_table.ipynb #38cbbeb5
 class TableStream(GrowingStream, ExampleStream):

@@ -139,7 +139,9 @@ class TimeColumn:
     def add(self, text: str, where: str) -> None:
         if not (text := text.strip()):
             raise InputError(f"The time of {where} is missing. Fill it in, or leave out time_field.")
-        month_first, day_first = readings = [_reading(text, self.time_format, order) for order in ("mdy", "dmy")]
+        month_first = _reading(text, self.time_format, "mdy")
+        day_first = month_first if self.time_format or text[:4].isdigit() else _reading(text, None, "dmy")
+        readings = month_first, day_first
         if not (time := month_first or day_first):
             raise InputError(f"The time {text!r:.60} of {where} {self._unclear(text)}")
         kinds = ["has a time zone" if time.tzinfo else "has none"]
