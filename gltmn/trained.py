@@ -7,9 +7,11 @@ __all__ = ['TrainedModel']
 
 # %% ../nbs/experiments/02_trained.ipynb #fd098a84
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +19,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .catalogue import Model, resolve
+from .catalogue import resolve
 from .config.parameters import PARAMETERS, Config
-from .core.progress import warn
 from .core.seeding import seeded
 from .data.vocabulary import Subwords, Vocabulary
 from .errors import InputError, unknown
-from .models.learner import ensemble_of
+from .models.learner import innermost, mixture_of
 from .pretrained.adapter import write_peft
-from .pretrained.recall import adapters_of
+from .pretrained.learner import Adapted
 from .runs.checkpoint import load_checkpoint, save_checkpoint
 from .runs.folder import ModelRun, locate, model_runs, read_json, write_json
-from .scoring import Encoded, Score, advance, encode, learn_text, token_losses
+from .scoring import Encoded, advance, encode, learn_text, score_each, token_losses
 
 # %% ../nbs/experiments/02_trained.ipynb #6da6469c
 def _open(folder: Path) -> ModelRun:
@@ -42,128 +43,102 @@ def _open(folder: Path) -> ModelRun:
         raise InputError(f"{folder} has no checkpoint. A model needs state_dict and load_state_dict to get one.")
     return stored
 
+# %% ../nbs/experiments/02_trained.ipynb #fa357409
+class _StoredModel:
+    """What a model's folder says about it, which is enough to build its learner again."""
 
-def _as_stored(config: Config, stored: ModelRun) -> Model:
-    """The model with the options that it was trained with, even if their defaults have changed since."""
-    model = resolve(config)
-    now = json.loads(json.dumps(model.options, default=repr))
-    changed = {name: value for name, value in stored.model["options"].items() if value != now.get(name)}
-    return replace(model, options=model.options | changed)
-
-# %% ../nbs/experiments/02_trained.ipynb #dfa4758f
-class _Loaded:
-    def __init__(self, folder: str | Path, device: str = "auto", backbone: str | Path | None = None) -> None:
-        self._stored = stored = _open(locate(folder))
-        parameters = {name: stored.config[name] for name in PARAMETERS if name in stored.config}
-        if revision := stored.config.get("backbone_revision"):
-            parameters["backbone"] = f"{parameters['backbone'].partition('@')[0]}@{revision}"
+    def __init__(self, folder: str | Path, device: str, backbone: str | Path | None) -> None:
+        self.run = run = _open(locate(folder))
+        given = {name: run.config[name] for name in PARAMETERS if name in run.config}
+        if revision := run.config.get("backbone_revision"):
+            given["backbone"] = f"{given['backbone'].partition('@')[0]}@{revision}"
         if backbone:
-            parameters["backbone"] = backbone
-        self.config = Config(**parameters | {"device": device, "corpus": [] if stored.ordered else {}})
-        self._model, self.classes = _as_stored(self.config, stored), stored.classes
-        self.vocabulary = Vocabulary(self.config.level, read_json(stored.path / "vocabulary.json"))
+            given["backbone"] = backbone
+        self.config = Config(**given | {"device": device, "corpus": [] if run.ordered else {}})
+        model = resolve(self.config)
+        now = json.loads(json.dumps(model.options, default=repr))
+        changed = {name: value for name, value in run.model["options"].items() if value != now.get(name)}
+        self.model = replace(model, options=model.options | changed)
+        self.vocabulary = Vocabulary(self.config.level, read_json(run.path / "vocabulary.json"))
         if self.config.backbone:
             self.vocabulary = Subwords.of(str(self.config.backbone))
-        self._spec = self._model.spec(len(self.vocabulary))
-        self.device = self._spec.device
-        self.learner = self._restore(load_checkpoint(stored.path / "checkpoint.safetensors", self.device)[0])
+        self.spec = self.model.spec(len(self.vocabulary))
 
-    def _restore(self, state: Any) -> Any:
-        learner: Any = self._model.build(len(self.vocabulary), len(self.classes))
+    def build(self, state: Any) -> Any:
+        learner: Any = self.model.build(len(self.vocabulary), len(self.run.classes))
         learner.load_state_dict(state)
         return learner
 
-    def _told(self, learner: Any, label: str | None) -> Any:
+    def told(self, learner: Any, label: str | None) -> Any:
         """`learner`, having been told the class if it is an oracle."""
-        if self._model.entry.oracle:
+        if self.model.entry.oracle:
             if label is None:
                 raise InputError("An oracle must be told the class: give label.")
-            if label not in self.classes:
-                raise unknown("class", label, self.classes)
-            learner.reveal(self.classes.index(label))
+            if label not in self.run.classes:
+                raise unknown("class", label, self.run.classes)
+            learner.reveal(self.run.classes.index(label))
         return learner
 
-    def _copy(self, label: str | None) -> Any:
-        learner = self._restore(state := deepcopy(self.learner.state_dict()))
-        if hasattr(learner, "eval"):
-            learner.eval()
-        if self._model.entry.on_backbone:
-            learner.load_state_dict(state)  # `eval` clears the lookback, for probes
-        return self._told(learner, label)
+    def copy(self, learner: Any, label: str | None) -> Any:
+        """A copy of `learner` with dropout off, which reads on from where that one is."""
+        copy = self.build(state := deepcopy(learner.state_dict()))
+        if hasattr(copy, "eval"):
+            copy.eval()
+        if self.model.entry.on_backbone:
+            copy.load_state_dict(state)  # `eval` clears the lookback, for probes
+        return self.told(copy, label)
 
-    def save(self, folder: str | Path) -> Path:
-        """Write the model as it is now to a new `folder`, or one that `save` made, which `TrainedModel` then opens."""
-        path = Path(folder).expanduser()
-        try:
-            ours = (path / "config.json").exists() and read_json(path / "config.json") == self._description()
-            if not ours and path.exists() and any(path.iterdir()):
-                raise InputError(
-                    f"{path} is not empty, and does not hold a saved copy of this model. Choose a new folder."
-                )
-            path.mkdir(parents=True, exist_ok=True)
-            write_json(path / "config.json", self._description())
-            write_json(path / "vocabulary.json", self.vocabulary.tokens)
-            save_checkpoint(path / "checkpoint.safetensors", self.learner.state_dict(), {})
-        except OSError as error:
-            raise InputError(f"Cannot save the model to {path}: {error.strerror or error}.") from None
-        return path
+    def check_text(self) -> None:
+        if self.vocabulary.level == "class":
+            raise InputError(
+                f"This needs a model of text, and {self.model.label} predicts a table's classes. "
+                "Use its learner's predict and learn."
+            )
 
-    def export_adapter(self, folder: str | Path, context: int | None = None, label: str | None = None) -> Path:
-        """Write the adapter, or that of a `context` or an oracle's `label`, for `peft.PeftModel.from_pretrained`."""
-        path, learner = Path(folder).expanduser(), self._told(self.learner, label)
-        if not (found := adapters_of(learner, self.classes.index(str(label)) if self._model.entry.oracle else context)):
-            raise InputError(f"{self._model.label} has no adapter.")
-        try:
-            if path.exists() and any(path.iterdir()):
-                raise InputError(f"{path} is not empty. Choose a new folder.")
-            write_peft(*found, path)
-        except OSError as error:
-            raise InputError(f"Cannot write the adapter to {path}: {error.strerror or error}.") from None
-        return path
+    def encode(self, text: str) -> Encoded:
+        self.check_text()
+        return encode(text, self.vocabulary, document=self.run.ordered)
 
-    def _description(self) -> dict[str, Any]:
-        return self._stored.config | {"saved": True}
+# %% ../nbs/experiments/02_trained.ipynb #1f351b54
+@contextmanager
+def _writing(folder: str | Path, description: dict[str, Any] | None = None) -> Iterator[Path]:
+    """A `folder` that is new or empty, or whose config.json is this `description`."""
+    path = Path(folder).expanduser()
+    try:
+        ours = description and (path / "config.json").exists() and read_json(path / "config.json") == description
+        if not ours and path.exists() and any(path.iterdir()):
+            raise InputError(f"{path} is not empty, and holds something else. Choose a new folder.")
+        yield path
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror or error}.") from None
 
-# %% ../nbs/experiments/02_trained.ipynb #538e011b
-class _Reading(_Loaded):
-    def _encode(self, text: str) -> Encoded:
-        return encode(text, self.vocabulary, document=self._stored.ordered)
 
-    def _losses(self, text: Encoded, label: str | None) -> pd.DataFrame:
-        with seeded(self.device, self.config.seed):
-            return token_losses(self._copy(label), text, self._spec, self.vocabulary.level)
+def _save(stored: _StoredModel, learner: Any, folder: str | Path) -> Path:
+    description = stored.run.config | {"saved": True}
+    with _writing(folder, description) as path:
+        path.mkdir(parents=True, exist_ok=True)
+        write_json(path / "config.json", description)
+        write_json(path / "vocabulary.json", stored.vocabulary.tokens)
+        save_checkpoint(path / "checkpoint.safetensors", learner.state_dict(), {})
+    return path
 
-    def _each(self, texts: Any, loss: Callable[[Encoded], float]) -> Score | list[Score]:
-        alone = isinstance(texts, str) or not isinstance(texts, Iterable)
-        encoded = [self._encode(text) for text in ([texts] if alone else texts)]
-        scores = [Score.of(loss(text), text) for text in encoded]
-        if missing := sum(score.unknown for score in scores):
-            warn(f"{missing:,} of {sum(score.tokens for score in scores):,} tokens are not in the model's vocabulary.")
-        return scores[0] if alone else scores
 
-    def token_losses(self, text: str, label: str | None = None) -> pd.DataFrame:
-        """A row for each token: `token`, `loss` in nats, `unknown`, and `context` if the model tracks contexts."""
-        return self._losses(self._encode(text), label)
+def _export(stored: _StoredModel, learner: Any, folder: str | Path, context: int | None) -> Path:
+    if not isinstance(inner := innermost(learner), Adapted) or not (adapters := inner.adapters_of(context)):
+        raise InputError(f"{stored.model.label} has no adapter.")
+    with _writing(folder) as path:
+        write_peft(adapters, inner.backbone, path)
+    return path
 
-    def score(self, text: str | Iterable[str], label: str | None = None) -> Any:
-        """The loss in nats a token on a `text`, or on each of a list. Only an oracle needs the class `label`."""
-        return self._each(text, lambda one: self._losses(one, label)["loss"].mean())
-
-    def learn(self, text: str | Iterable[str], label: str | None = None) -> Any:
-        """Keep learning from a `text`, or from each of a list in turn, and return the online loss."""
-        return self._each(text, lambda one: learn_text(self._told(self.learner, label), one, self._spec))
-
-    def context(self, text: str | Iterable[str]) -> Any:
-        """The id of the context that most of a `text` is in, or a list of those of several."""
-        if not isinstance(text, str) and isinstance(text, Iterable):
-            return [self.context(one) for one in text]
-        if self._model.entry.oracle or "context" not in (table := self.token_losses(text)):
-            raise InputError(f"{self._model.label} does not track contexts.")
-        return int(table["context"].mode()[0])
-
-# %% ../nbs/experiments/02_trained.ipynb #b4d33980
-def _stepper(learner: Any) -> Callable[[Tensor], Tensor]:
+# %% ../nbs/experiments/02_trained.ipynb #7b67a49d
+def _sampler(learner: Any, weights: Sequence[float] | None) -> Callable[[Tensor], Tensor]:
     """A function from one step's inputs to logits. Those inputs are the targets of the step before."""
+    if mixture := mixture_of(learner):
+        if weights is not None and len(weights) != mixture.modules:
+            raise InputError(f"There are {len(weights)} weights for {mixture.modules} modules.")
+        return mixture.sampler(weights)
+    if weights is not None:
+        raise InputError("This model is not a product of modules, so it cannot write under given weights.")
     started = False
 
     def step(inputs: Tensor) -> Tensor:
@@ -177,12 +152,59 @@ def _stepper(learner: Any) -> Callable[[Tensor], Tensor]:
     return step
 
 
-class TrainedModel(_Reading):
+def _write(stored: _StoredModel, learner: Any, weights: Any, tokens: int, temperature: float, seed: int) -> str:
+    stored.check_text()
+    if not temperature > 0:
+        raise InputError(f"temperature must be above 0, not {temperature}.")
+    step, drawn, generator = (
+        _sampler(learner, weights),
+        [stored.vocabulary.newline],
+        torch.Generator().manual_seed(seed),
+    )
+    for _ in range(tokens):
+        logits = step(torch.full((1, stored.spec.rows), drawn[-1], device=stored.spec.device))
+        drawn.append(int((logits[0].cpu() / temperature).softmax(0).multinomial(1, generator=generator)))
+    return stored.vocabulary.decode(drawn[1:])
+
+# %% ../nbs/experiments/02_trained.ipynb #50c7a2c4
+class TrainedModel:
     """The model in `folder`, such as `reports/RUN/gltmn`, as its last checkpoint left it."""
+
+    def __init__(self, folder: str | Path, device: str = "auto", backbone: str | Path | None = None) -> None:
+        self._stored = stored = _StoredModel(folder, device, backbone)
+        self.config, self.vocabulary, self.classes = stored.config, stored.vocabulary, stored.run.classes
+        self.device = stored.spec.device
+        self.learner = stored.build(load_checkpoint(stored.run.path / "checkpoint.safetensors", self.device)[0])
+        self._copy = partial(stored.copy, self.learner)
 
     @property
     def modules(self) -> int:
-        return mixture.modules if (mixture := ensemble_of(self.learner)) else 0
+        return mixture.modules if (mixture := mixture_of(self.learner)) else 0
+
+    def _losses(self, text: Encoded, label: str | None) -> pd.DataFrame:
+        with seeded(self.device, self.config.seed):
+            return token_losses(self._copy(label), text, self._stored.spec, self.vocabulary.level)
+
+    def token_losses(self, text: str, label: str | None = None) -> pd.DataFrame:
+        """A row for each token: `token`, `loss` in nats, `unknown`, and `context` if the model tracks contexts."""
+        return self._losses(self._stored.encode(text), label)
+
+    def score(self, text: str | Iterable[str], label: str | None = None) -> Any:
+        """The loss in nats a token on a `text`, or on each of a list. Only an oracle needs the class `label`."""
+        return score_each(text, self._stored.encode, lambda one: self._losses(one, label)["loss"].mean())
+
+    def learn(self, text: str | Iterable[str], label: str | None = None) -> Any:
+        """Keep learning from a `text`, or from each of a list in turn, and return the online loss."""
+        learner = self._stored.told(self.learner, label)
+        return score_each(text, self._stored.encode, lambda one: learn_text(learner, one, self._stored.spec))
+
+    def context(self, text: str | Iterable[str]) -> Any:
+        """The id of the context that most of a `text` is in, or a list of those of several."""
+        if not isinstance(text, str) and isinstance(text, Iterable):
+            return [self.context(one) for one in text]
+        if self._stored.model.entry.oracle or "context" not in (table := self.token_losses(text)):
+            raise InputError(f"{self._stored.model.label} does not track contexts.")
+        return int(table["context"].mode()[0])
 
     def sample(
         self,
@@ -194,18 +216,12 @@ class TrainedModel(_Reading):
         label: str | None = None,
     ) -> str:
         """Text drawn from the modules under these mixture `weights`, by module id, or else the model's own."""
-        if not temperature > 0:
-            raise InputError(f"temperature must be above 0, not {temperature}.")
-        learner, generator = self._copy(label), torch.Generator().manual_seed(seed)
-        if weights is not None and not self.modules:
-            raise InputError(
-                f"{self._model.label} is not a product of modules, so it cannot write under given weights."
-            )
-        if weights is not None and len(weights) != self.modules:
-            raise InputError(f"There are {len(weights)} weights for {self.modules} modules.")
-        step = mixture.sampler(weights) if (mixture := ensemble_of(learner)) else _stepper(learner)
-        drawn = [self.vocabulary.line_break]
-        for _ in range(tokens):
-            logits = step(torch.full((1, self._spec.rows), drawn[-1], device=self.device))
-            drawn.append(int((logits[0].cpu() / temperature).softmax(0).multinomial(1, generator=generator)))
-        return self.vocabulary.decode(drawn[1:])
+        return _write(self._stored, self._copy(label), weights, tokens, temperature, seed)
+
+    def save(self, folder: str | Path) -> Path:
+        """Write the model as it is now to a new `folder`, or one that `save` made, which `TrainedModel` then opens."""
+        return _save(self._stored, self.learner, folder)
+
+    def export_adapter(self, folder: str | Path, context: int | None = None, label: str | None = None) -> Path:
+        """Write the adapter, or that of a `context` or an oracle's `label`, for `peft.PeftModel.from_pretrained`."""
+        return _export(self._stored, self._stored.told(self.learner, label), folder, context)

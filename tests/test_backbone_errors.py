@@ -1,8 +1,10 @@
 """A backbone that cannot be used gets one line, before any folder is made."""
 
 import json
+import os
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -12,10 +14,12 @@ import torch
 from backbones import save_backbone
 from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig
+from transformers import AutoConfig, BertTokenizer, ByT5Tokenizer
 
 from gltmn.cli import main
+from gltmn.core.seeding import process_lock
 from gltmn.data import hub
+from gltmn.pretrained.backbone import load_model
 
 
 @pytest.fixture
@@ -45,6 +49,10 @@ def own_code(folder):
     (folder / "theirs.py").write_text("import pathlib; pathlib.Path('reports').mkdir()")
 
 
+def other_tokenizer(words):
+    return lambda folder: ([path.unlink() for path in folder.glob("token*")], words.save_pretrained(folder))
+
+
 def headless(folder):
     weights = load_file(folder / "model.safetensors")
     save_file({name: value for name, value in weights.items() if "lm_head" not in name}, folder / "model.safetensors")
@@ -64,6 +72,9 @@ def headless(folder):
         (lambda folder: (folder / "config.json").unlink(), [], "has no config.json"),
         (lambda folder: [path.unlink() for path in folder.glob("token*")], [], "tokenizer"),
         (lambda folder: (folder / "model.safetensors").write_text("cut"), [], "weights of the backbone tiny cannot"),
+        (other_tokenizer(BertTokenizer({"[UNK]": 0, "a": 1, "b": 2})), [], "does not keep spaces and line breaks"),
+        (other_tokenizer(ByT5Tokenizer(extra_ids=0)), [], "has no tokenizer.json"),
+        (lambda folder: save_backbone(folder, "mixtral"), [], "a mixture of experts, and adapters cannot reach"),
         (pickled, [], "has no model.safetensors"),
         (own_code, [], "custom code"),
         (headless, [], "has no weights for lm_head.weight"),
@@ -93,18 +104,34 @@ class Hub(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_CONNECT(self):
+        """As a proxy, it refuses everything."""
+        self.send_error(403)
+
     def log_message(self, *_):
         pass
 
 
 @pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
 def hub_at(monkeypatch, tmp_path):
-    def hub_at(port):
-        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{port}")
+    def hub_at(address, proxy=None):
+        monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        if proxy:
+            monkeypatch.setenv("https_proxy", proxy)
         huggingface_hub.close_session()
+        hub._source.cache_clear()
 
     yield hub_at
     huggingface_hub.close_session()
@@ -119,27 +146,43 @@ def hub_at(monkeypatch, tmp_path):
         ("some/model@v9", "has no revision 'v9'"),
     ],
 )
-def test_a_name_that_the_hub_refuses(name, message, hub_at, refusal):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        hub_at(server.server_port)
-        try:
-            assert message in refusal(f"--backbone={name}")
-        finally:
-            server.shutdown()
+def test_a_name_that_the_hub_refuses(name, message, server, hub_at, refusal):
+    hub_at(f"http://{server}")
+    assert message in refusal(f"--backbone={name}")
 
 
-def test_with_no_network_only_a_cached_copy_works(hub_at, refusal, monkeypatch):
+@pytest.mark.parametrize("proxy", [False, True], ids=["no network", "a proxy that refuses"])
+def test_without_the_hub_only_a_cached_copy_works(proxy, server, hub_at, refusal, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)  # between retries
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))  # and never listens
-        hub_at(silent.getsockname()[1])
-        assert "is not in the cache, and the Hugging Face Hub cannot be reached" in refusal("--backbone=some/model")
+        hub_at(f"https://127.0.0.1:{silent.getsockname()[1]}", f"http://{server}" if proxy else None)
+        reason = "cannot be downloaded: ProxyError: 403" if proxy else "the Hugging Face Hub cannot be reached"
+        assert f"is not in the cache, and {reason}" in refusal("--backbone=some/model")
 
         cached, commit = Path("cache/models--some--model"), "1" * 40
         save_backbone(cached / "snapshots" / commit)
         (cached / "refs").mkdir()
         (cached / "refs/main").write_text(commit)
-        assert (
-            main(["run", "--corpus=text.log", "--steps=2", "--lookback=9", "--backbone=some/model", "--no-report"]) == 0
-        )
+        flags = ["--corpus=text.log", "--steps=2", "--lookback=9", "--backbone=some/model", "--models=frozen"]
+        assert main(["run", *flags, "--no-report"]) == 0
+
+
+def test_threads_that_load_a_backbone_leave_the_default_type_alone(monkeypatch):
+    edit(folder := save_backbone(Path("tiny"), "llama"), dtype="bfloat16")
+    source, change, seen = hub.find_backbone(str(folder)), torch.set_default_dtype, []
+
+    def lock_is_free():
+        if free := process_lock.acquire(blocking=False):
+            process_lock.release()
+        return free
+
+    def watched(dtype):
+        with ThreadPoolExecutor(1) as other:
+            seen.append((dtype, other.submit(lock_is_free).result()))
+        change(dtype)
+
+    monkeypatch.setattr(torch, "set_default_dtype", watched)
+    assert source.skeleton.dtype == torch.float32 and load_model(source, torch.bfloat16).dtype == torch.bfloat16
+    assert (torch.bfloat16, False) in seen and not any(free for _, free in seen)
+    assert torch.get_default_dtype() == torch.float32

@@ -89,7 +89,7 @@ def test_frozen_is_transformers_own_loss_with_the_stated_context(kind, config, f
     assert table["bits"].sum() == pytest.approx(sum(expected) / math.log(2), rel=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "falcon", "mamba"])
 def test_lora_is_the_plain_peft_loop(kind, config):
     learner, stream, _ = start(config("lora", kind, max_tokens=600))
     plain = [loss for _, loss in learn_online(peft_twin(learner, lr=0.01), stream)]
@@ -97,10 +97,15 @@ def test_lora_is_the_plain_peft_loop(kind, config):
     assert plain[-1] < plain[0] - 0.2
 
 
+@pytest.fixture(scope="module")
+def baseline(config):
+    return [loss for _, loss, _ in start(config("frozen", max_tokens=2000))[2]]
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_it_learns_stays_causal_and_leaves_the_backbone_alone(name, config):
-    frozen, stream, steps = start(config("frozen", max_tokens=2000))
-    baseline, weights = [loss for _, loss, _ in steps], copy(frozen.backbone.model.state_dict())
+def test_it_learns_stays_causal_and_leaves_the_backbone_alone(name, config, baseline):
+    frozen, stream, _ = start(config("frozen", max_tokens=2000))
+    weights = copy(frozen.backbone.model.state_dict())
     learner, _, steps = start(config(name, max_tokens=2000))
     ours = [loss for _, loss, _ in steps]
     assert name == "frozen" or sum(ours[-5:]) < sum(baseline[-5:]) - 0.1
@@ -192,7 +197,8 @@ def test_the_short_vocabulary_gives_the_whole_ones_gradient(config):
     [*((name, "float32") for name in MODELS[:-1]), ("gltmn-hybrid", "bfloat16"), ("gltmn+cache", "bfloat16")],
 )
 def test_a_stopped_run_resumes_exactly(name, dtype, config):
-    whole = config(f"it={name}", "llama", dtype=dtype, corpus=documents(3, 32), reservoir=3)
+    length = 32 if "recall" in name or "hybrid" in name else 20  # a tracker needs more text to find a context
+    whole = config(f"it={name}", "llama", dtype=dtype, corpus=documents(3, length), reservoir=3)
     expected = snapshot(run(replace(whole, out="whole"), report=False)["it"].path)
     for batches in (1, 11):
         plan = Plan(replace(whole, out="broken"))
@@ -205,7 +211,8 @@ def test_a_stopped_run_resumes_exactly(name, dtype, config):
 
 def test_appended_documents_continue_a_run(config):
     run(config("gltmn-hybrid", corpus=documents()[:55]), report=False)
-    continued, whole = (run(config("gltmn-hybrid", **out), report=False).first for out in ({}, {"out": "whole"}))
+    longer = config("gltmn-hybrid", corpus=documents()[:95])
+    continued, whole = (run(one, report=False).first for one in (longer, replace(longer, out="whole")))
     assert losses(continued.path) == losses(whole.path) and continued.documents.equals(whole.documents)
 
 
@@ -227,7 +234,7 @@ def test_a_checkpoint_holds_what_was_learned_and_refuses_another_backbone(config
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
 def test_a_contexts_adapter_gives_the_same_logits_in_peft(kind, config, folders):
-    result = run(config("gltmn-recall,frozen", kind), report=False)
+    result = run(config("gltmn-recall", kind), report=False)
     trained, found = TrainedModel(result["gltmn-recall"].path), []
     assert adjusted_rand(result["gltmn-recall"]) > 0.5
     for name, text in TEXTS.items():
@@ -248,7 +255,41 @@ def test_a_contexts_adapter_gives_the_same_logits_in_peft(kind, config, folders)
     with pytest.raises(InputError, match="context must be one of 0, 1"):
         trained.export_adapter("new")
     with pytest.raises(InputError, match="has no adapter"):
-        TrainedModel(result["frozen"].path).export_adapter("new")
+        TrainedModel(run(config("frozen", kind, max_tokens=9, out="frozen"), report=False).first.path).export_adapter(
+            "new"
+        )
+
+
+@pytest.mark.parametrize("kind", ["falcon", "mamba"])
+def test_an_adapter_of_another_architecture_loads_in_peft(kind, config, folders):
+    trained, inputs = TrainedModel(run(config("lora", kind, max_tokens=200), report=False).first.path), torch.arange(20)
+    plain = AutoModelForCausalLM.from_pretrained(folders[kind]).eval()
+    before, learner = plain(inputs[None]).logits[0].log_softmax(1), trained._copy(None)
+    learner.eval()  # with no lookback
+    theirs = PeftModel.from_pretrained(plain, trained.export_adapter("adapter")).eval()
+    assert_close(theirs(inputs[None]).logits[0].log_softmax(1), ours := learner.predict(inputs[:, None])[:, 0])
+    assert not torch.allclose(ours, before, atol=0.01)
+
+
+def test_the_experts_that_a_token_passes_through_are_counted(config):
+    mixture, dense = (run(config("frozen", kind, max_tokens=400), report=False).first for kind in ("mixtral", "llama"))
+    expert, router, layers, read = 3 * 16 * 24, 4 * 16, 2, (100 + 20) / 100
+    more = mixture.metrics["flops_per_token"] - dense.metrics["flops_per_token"]
+    assert more == pytest.approx(2 * layers * (expert + router) * read)  # two experts in place of one layer
+    estimates = [Plan(config("frozen", kind, out=kind + "2")).costs["frozen"].flops for kind in ("mixtral", "llama")]
+    assert estimates[0] - estimates[1] == 2 * layers * expert * (100 + 20)
+
+
+@pytest.mark.parametrize("name", ["frozen", "lora", "gltmn-recall"])
+def test_a_trained_model_scores_a_text_after_its_lookback(name, config):
+    first, text = documents()[:3], documents()[3]["text"]
+    tokens = sum(len(tokenizer().encode(one["text"] + "\n")) for one in first)  # so that the text starts a batch
+    part, whole = (
+        run(config(name, corpus=corpus, steps=tokens, rows=1, out=f"run{len(corpus)}"), report=False).first
+        for corpus in (first, documents()[:4])
+    )
+    bits = TrainedModel(part.path).token_losses(text)["loss"].sum() / math.log(2)
+    assert bits == pytest.approx(whole.documents["bits"].iloc[-1], rel=1e-4)
 
 
 def test_probes_change_nothing_and_the_backbone_is_counted_once(config):

@@ -7,6 +7,7 @@ import pytest
 from helpers import TINY, made_up_text, snapshot
 from learners import MODEL_NAMES
 
+from gltmn.data.vocabulary import Vocabulary
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.runs.folder import Run
@@ -38,7 +39,7 @@ def test_every_model_scores_learns_and_writes(corpus):
     names = [name for name in MODEL_NAMES if "independent" not in name]
     result = run(Config(**TINY | {"lam": 200, "fragments": 2}, corpus=corpus, models=names), report=False)
     for name in names:
-        model, text = TrainedModel(result[name].path), "abc de " * 40
+        model, text = TrainedModel(result[name].path), "abc de " * 20
         before = model.score(text)
         model.learn([text] * 3)
         assert model.score(text) < before and model.sample(tokens=3), name
@@ -89,6 +90,14 @@ def test_what_was_learned_is_saved_and_nothing_is_overwritten(stored):
         with pytest.raises(InputError, match="Choose a new folder"):
             saving.save(folder)
     assert snapshot(stored.path) == before and not Run(stored.path).unfinished
+
+
+def test_a_model_of_classes_has_no_text_methods(stored):
+    model = TrainedModel(stored["gltmn"].path)
+    model._stored.vocabulary = Vocabulary("class", ["dry", "wet"])
+    for method in (model.score, model.learn, model.token_losses, model.context, lambda _: model.sample()):
+        with pytest.raises(InputError, match="needs a model of text, and gltmn predicts a table's classes"):
+            method("dry")
 
 
 def test_bad_input_gets_a_hint(stored):

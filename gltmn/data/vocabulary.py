@@ -58,9 +58,18 @@ class Vocabulary:
         return self.spell(ids).decode(errors="replace")
 
     @property
-    def line_break(self) -> int:
-        """The id that a text starts from."""
+    def newline(self) -> int:
+        """The id of a line break, which comes before each text."""
         return self.tokens.index("\n") if "\n" in self.tokens else 0
+
+    @property
+    def start(self) -> int:
+        """The id that a stream starts from."""
+        return self.newline
+
+    @property
+    def line_break(self) -> int:
+        return self.start
 
 
 BYTES = Vocabulary("byte", [chr(byte) for byte in range(256)])
@@ -72,7 +81,7 @@ class Subwords(Vocabulary):
 
     tokenizer: Any = field(compare=False, repr=False)
     pieces: list[bytes] = field(compare=False, repr=False)
-    start: int
+    start_token: int
 
     @staticmethod
     def of(backbone: str) -> "Subwords":
@@ -87,8 +96,12 @@ class Subwords(Vocabulary):
         return b"".join(self.pieces[number] for number in ids)
 
     @property
-    def line_break(self) -> int:
-        return self.start
+    def newline(self) -> int:
+        return int(self.encode("\n")[0])
+
+    @property
+    def start(self) -> int:
+        return self.start_token
 
     @cached_property
     def spellings(self) -> list[str]:
