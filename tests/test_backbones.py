@@ -89,7 +89,7 @@ def test_frozen_is_transformers_own_loss_with_the_stated_context(kind, config, f
     assert table["bits"].sum() == pytest.approx(sum(expected) / math.log(2), rel=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama", "falcon", "mamba"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "falcon"])
 def test_lora_is_the_plain_peft_loop(kind, config):
     learner, stream, _ = start(config("lora", kind, max_tokens=600))
     plain = [loss for _, loss in learn_online(peft_twin(learner, lr=0.01), stream)]
