@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TrainedModel']
 
-# %% ../nbs/experiments/02_trained.ipynb #fd098a84
+# %% ../nbs/experiments/02_trained.ipynb #48db1064
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,9 +24,9 @@ from .config.parameters import PARAMETERS, Config
 from .core.seeding import seeded
 from .data.vocabulary import Subwords, Vocabulary
 from .errors import InputError, unknown
-from .models.learner import innermost, mixture_of
+from .models.learner import ensemble_of
 from .pretrained.adapter import write_peft
-from .pretrained.learner import Adapted
+from .pretrained.recall import adapters_of
 from .runs.checkpoint import load_checkpoint, save_checkpoint
 from .runs.folder import ModelRun, locate, model_runs, read_json, write_json
 from .scoring import Encoded, advance, encode, learn_text, score_each, token_losses
@@ -58,7 +58,7 @@ class _StoredModel:
         model = resolve(self.config)
         now = json.loads(json.dumps(model.options, default=repr))
         changed = {name: value for name, value in run.model["options"].items() if value != now.get(name)}
-        self.model = replace(model, options=model.options | changed)
+        self.model = replace(model, options=model.options | changed, features=tuple(run.config.get("features", ())))
         self.vocabulary = Vocabulary(self.config.level, read_json(run.path / "vocabulary.json"))
         if self.config.backbone:
             self.vocabulary = Subwords.of(str(self.config.backbone))
@@ -123,20 +123,23 @@ def _save(stored: _StoredModel, learner: Any, folder: str | Path) -> Path:
     return path
 
 
-def _export(stored: _StoredModel, learner: Any, folder: str | Path, context: int | None) -> Path:
-    if not isinstance(inner := innermost(learner), Adapted) or not (adapters := inner.adapters_of(context)):
+def _export(stored: _StoredModel, learner: Any, folder: str | Path, context: int | None, label: str | None) -> Path:
+    stored.told(learner, label)
+    if stored.model.entry.oracle:
+        context = stored.run.classes.index(str(label))
+    if not (found := adapters_of(learner, context)):
         raise InputError(f"{stored.model.label} has no adapter.")
     with _writing(folder) as path:
-        write_peft(adapters, inner.backbone, path)
+        write_peft(*found, path)
     return path
 
 # %% ../nbs/experiments/02_trained.ipynb #7b67a49d
 def _sampler(learner: Any, weights: Sequence[float] | None) -> Callable[[Tensor], Tensor]:
     """A function from one step's inputs to logits. Those inputs are the targets of the step before."""
-    if mixture := mixture_of(learner):
-        if weights is not None and len(weights) != mixture.modules:
-            raise InputError(f"There are {len(weights)} weights for {mixture.modules} modules.")
-        return mixture.sampler(weights)
+    if ensemble := ensemble_of(learner):
+        if weights is not None and len(weights) != ensemble.modules:
+            raise InputError(f"There are {len(weights)} weights for {ensemble.modules} modules.")
+        return ensemble.sampler(weights)
     if weights is not None:
         raise InputError("This model is not a product of modules, so it cannot write under given weights.")
     started = False
@@ -179,7 +182,7 @@ class TrainedModel:
 
     @property
     def modules(self) -> int:
-        return mixture.modules if (mixture := mixture_of(self.learner)) else 0
+        return ensemble.modules if (ensemble := ensemble_of(self.learner)) else 0
 
     def _losses(self, text: Encoded, label: str | None) -> pd.DataFrame:
         with seeded(self.device, self.config.seed):
@@ -224,4 +227,4 @@ class TrainedModel:
 
     def export_adapter(self, folder: str | Path, context: int | None = None, label: str | None = None) -> Path:
         """Write the adapter, or that of a `context` or an oracle's `label`, for `peft.PeftModel.from_pretrained`."""
-        return _export(self._stored, self._stored.told(self.learner, label), folder, context)
+        return _export(self._stored, self.learner, folder, context, label)
