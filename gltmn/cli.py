@@ -65,12 +65,13 @@ def _score(log: str, first_fragment: int | None = None, as_json: bool = False) -
     metrics = compute_metrics(read_log(log), first_fragment)
     print(json.dumps(metrics, indent=1) if as_json else format_metrics(metrics))
 
-# %% ../nbs/commands/01_cli.ipynb #e111d9a1
+# %% ../nbs/commands/01_cli.ipynb #014c31fb
 def _benchmark(
     config: Config, batches: int, sizes: list[int], scale: str = "", check: bool = False, reference: bool = True
 ) -> None:
     from gltmn.bench.benchmark import benchmark
     from gltmn.bench.check import check_device
+    from gltmn.bench.scale import over_modules, over_runs, over_tokens, whole_run
 
     if check:
         table = check_device(config, batches)
@@ -78,9 +79,8 @@ def _benchmark(
         if failed := (table["outcome"] != "agrees").sum():
             raise GltmnError(f"{failed} of {len(table)} checks failed.")
     elif scale:
-        from gltmn.bench.scale import over_modules, over_runs, over_tokens  # needs psutil, which --check must not
-
         scales = {
+            "whole": lambda: whole_run(config),
             "tokens": lambda: over_tokens(config),
             "modules": lambda: over_modules(config, sizes, batches),
             "runs": lambda: over_runs(config, batches),
@@ -162,7 +162,10 @@ def _parser() -> argparse.ArgumentParser:
     _flag(benchmark, "batches", "batches to time (default: 30)", type=int, default=30)
     _flag(benchmark, "no-reference", "skip the plain reference", dest="reference", action="store_false")
     _flag(
-        benchmark, "scale", "time the whole stream, several sizes, or two runs", choices=("tokens", "modules", "runs")
+        benchmark,
+        "scale",
+        "time a whole run, each tenth of one, several sizes, or two runs",
+        choices=("whole", "tokens", "modules", "runs"),
     )
     _flag(benchmark, "sizes", "the sizes for --scale modules", type=int, nargs="+", default=[12, 25, 50, 100])
     _flag(benchmark, "check", "check every model on the device against the CPU, and time it", action="store_true")

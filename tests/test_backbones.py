@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from gltmn.analysis.contexts import adjusted_rand
-from gltmn.bench.benchmark import benchmark, full_grown
+from gltmn.bench.benchmark import Workload, benchmark
 from gltmn.bench.peft_loop import peft_twin
 from gltmn.catalogue import resolve
 from gltmn.data.stream import make_stream
@@ -353,7 +353,7 @@ def test_a_sweep_and_the_benchmark_take_a_backbone(config):
     assert swept.failures.empty and len(swept.table) == 3 and swept.table["bits_per_byte"].is_unique
     assert len(benchmark(config("lora"), batches=2).reference) == 2
     hybrid = config("gltmn-hybrid", max_modules=6)
-    assert len(full_grown(resolve(hybrid), make_stream(hybrid)).contexts) == 5
+    assert len(Workload(hybrid).full_grown().contexts) == 5
 
 
 def test_distilgpt2():

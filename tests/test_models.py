@@ -1,6 +1,7 @@
 """What every model promises, and what GLTMN's memory does."""
 
 import math
+import sys
 from contextlib import nullcontext
 from statistics import fmean
 
@@ -11,12 +12,14 @@ from helpers import TINY
 from learners import CPU, MODEL_NAMES, VOCABULARY, build, noise, patterns, train
 from torch.testing import assert_close
 
-from gltmn.bench.twin import plain_twin
 from gltmn.catalogue import resolve
 from gltmn.config.parameters import Config
 from gltmn.core.seeding import seeded
 from gltmn.core.simd import plain_path
 from gltmn.experts import compiled_bank
+from gltmn.experts.bank import lstm_parameters
+from gltmn.experts.recurrent import LSTM
+from gltmn.models.paper import GLTMN
 
 
 @pytest.fixture(params=[nullcontext, plain_path], ids=["compiled", "as on a GPU"])
@@ -110,6 +113,20 @@ def test_a_cycle_preserves_the_function_with_dropout_on(cycles_before, monkeypat
     assert_close(learner.predict(probe), before, atol=1e-5, rtol=0)
     learner.eval()
     assert not torch.allclose(learner.predict(probe), before, atol=1e-4)
+
+
+def plain_twin(tuned, values):
+    """The paper's model as `gltmn.GLTMN` has it, started where the new `tuned` one is."""
+    bank, networks = tuned.bank, [LSTM(tuned.bank.spec) for _ in range(tuned.modules)]
+    for slot, network in enumerate(networks):
+        network.load_state_dict(
+            lstm_parameters({name: bank.slots[name][slot] for name in bank.names}, bank.spec.layers)
+        )
+    period = values["period"] if hasattr(tuned, "memory") else sys.maxsize
+    shared = {name: values[name] for name in ("lr", "weight_steps", "weight_lr", "window", "clip")}
+    plain = GLTMN(iter(networks).__next__, tuned.modules, values["max_modules"], period, **shared)
+    plain.weights.detach().copy_(tuned.weights.current())
+    return plain
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['check_device']
 
-# %% ../../nbs/bench/03_check.ipynb #b89dec37
+# %% ../../nbs/bench/03_check.ipynb #85718bd9
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from statistics import median
 from typing import Any
 
@@ -16,14 +15,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .benchmark import hardware
-from ..catalogue import model_names, resolve
+from .benchmark import Workload, hardware
+from ..catalogue import model_names
 from ..config.parameters import Config
 from ..core.progress import first_line, say
 from ..cost import pick_device, timed
-from ..data.stream import make_stream
 from ..errors import InputError
-from ..training import learn_model
 
 # %% ../../nbs/bench/03_check.ipynb #2c1a6040
 _COMPARED, _TOLERANCE = 12, 0.01  # batches, and nats a token
@@ -40,10 +37,9 @@ def _configs(config: Config) -> Iterator[tuple[str, Config]]:
 
 def _train(config: Config, batches: int) -> tuple[list[float], float]:
     """The losses that are compared, and the median milliseconds of the last ten batches."""
-    model, stream, losses = resolve(config), make_stream(config), []
-    steps = learn_model(model, model.build(len(stream.vocabulary), len(stream.classes)), stream)
-    step = partial(timed, lambda: losses.append(next(steps)[1]), pick_device(config.device))
-    seconds = [step() for _ in range(min(batches, len(stream)))]
+    work, losses = Workload(config), []
+    step = work.stepper(work.build())
+    seconds = [timed(lambda: losses.append(step()[1]), work.device) for _ in range(batches)]
     return losses[:_COMPARED], 1000 * median(seconds[-10:])
 
 # %% ../../nbs/bench/03_check.ipynb #9b899715
