@@ -27,7 +27,9 @@ PLANTED = (
     "margaret.thornton@pelican.org, https://walrus.net/banjo /home/gertrude/zebra "
     r"C:\Users\Felix Hubert\violin.pdf sk-mango-giraffe token=cactus xkqzvwy Tr0ub4dor password: lobster marble"
 )
-SECRETS = "margaret thornton pelican walrus banjo gertrude zebra felix hubert violin mango giraffe cactus lobster marble"
+SECRETS = (
+    "margaret thornton pelican walrus banjo gertrude zebra felix hubert violin mango giraffe cactus lobster marble"
+)
 SECRETS = {*SECRETS.split(), "xkqzvwy", "tr0ub4dor"}
 WORD = "invoice"
 OF_THE_MODEL = ("checkpoint.safetensors", "vocabulary.json")
@@ -121,7 +123,7 @@ def test_a_folder_of_classes_keeps_its_text_only_if_asked():
     run(Config(**settings), report=False)
     assert found_in("run") == set()
     run(Config(**settings, quote="documents"), report=False)
-    assert {"margaret", WORD} <= found_in("run")
+    assert {"thornton", WORD} <= found_in("run")
     set_quote(Path("run"), "words")
     assert found_in("run") == set()
 

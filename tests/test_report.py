@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,10 @@ from playwright.sync_api import expect
 from gltmn.analysis.contexts import delays
 from gltmn.cli import main
 from gltmn.experiment import Config, run
+from gltmn.metrics import PROBE_METRICS
 from gltmn.report import compare
-from gltmn.report.content import footprint_table, overall_table
-from gltmn.report.export import experiment_of, tables
+from gltmn.report.content import cells
+from gltmn.report.export import experiment_of, export, tables
 from gltmn.report.page import write_report
 from gltmn.runs.folder import Run
 
@@ -28,6 +30,9 @@ def plays(page, model):
     slider.fill("0")
     expect(copy).to_have_css("opacity", "0")
     expect(frozen).to_have_css("top", "48px")
+    parent = player.locator(".module").nth(event["woken"]).locator("b")  # on which the unseen copy waits
+    parent.click(force=True)
+    expect(player.locator(".followed")).to_have_text(str(event["woken"]))
     slider.press("ArrowRight")
     while f"module {event['frozen']} consolidated" not in caption.inner_text():
         slider.press("ArrowRight")
@@ -75,6 +80,9 @@ def test_it_can_be_read_on_a_phone(finished, visit):
     before = table.locator("tbody th").first.bounding_box()["x"]
     assert table.evaluate("table => (table.scrollLeft = 500, table.scrollLeft)") > 0
     assert table.locator("tbody th").first.bounding_box()["x"] == pytest.approx(before, abs=1)
+    assert "Scroll sideways" in table.evaluate("table => getComputedStyle(table, '::before').content")
+    page.set_viewport_size({"width": 1000, "height": 800})
+    expect(page.locator(".scrolls")).to_have_count(0)
 
 
 def test_names_stay_text_and_the_numbers_are_the_runs(finished, visit):
@@ -127,6 +135,7 @@ def test_runs_are_compared_without_being_touched(finished, corpus, visit, capsys
     page = visit("both.html")
     differences, results, lead = page.locator("table").first, page.locator("table").nth(1), page.inner_text(".lead")
     assert differences.locator("tr", has_text="level").locator("td").all_inner_texts() == ["level", "char", "word"]
+    assert lead.startswith("These runs differ in") and "level (char; word)" in lead
     assert "not comparable" in lead and "(run" not in lead and results.locator("b").count() == 0
     assert "gltmn (run 2)" in results.inner_text() and page.locator(".gltmn-player").count() == 2
 
@@ -140,6 +149,7 @@ def test_runs_on_one_stream_are_ranked_and_told_apart(corpus):
     assert compare.differences(runs) == {
         "Difference": ["folder", "lr"], "Run 1": ["a/run", "1e-05"], "Run 2": ["b/run", "0.02"]
     }  # fmt: skip
+    assert compare.opening(runs) == "These runs differ in lr (1e-05; 0.02)."
     assert "lstm (run 2) has the lowest perplexity" in compare.findings(runs)[0]
 
 
@@ -148,10 +158,10 @@ def test_a_tie_has_no_winner_and_identical_seeds_have_no_spread():
     runs = [run(Config(**settings, seed=seed, out=f"s{seed}"), report=False) for seed in (0, 1)]
     assert compare.findings(runs[:1])[0].startswith("ngram and same tie for the fewest bits a byte")
     assert "and same (run 2) tie for" in compare.findings(runs)[0]
-    assert not any(cell.best for _, cells in overall_table(runs[0].models)["columns"] for cell in cells)
+    assert not any(cell.best for cell in cells(runs[0].models, "bits_per_byte"))
     table = dict(tables(experiment_of(runs), "ci"))["results"]
-    assert {(cell.spread, cell.best) for cells in table.values() for cell in cells.values()} == {("", False)}
-    assert [cell.ours for cell in dict(footprint_table(runs[0].models)["columns"])["FLOPs a token"]] == ["–", "–"]
+    assert {(cell.spread, cell.best) for column in table.values() for cell in column.values()} == {("", False)}
+    assert [cell.ours for cell in cells(runs[0].models, "flops_per_token")] == ["–", "–"]
 
 
 def test_forgetting_is_ranked_only_on_the_same_probes(corpus):
@@ -162,11 +172,10 @@ def test_forgetting_is_ranked_only_on_the_same_probes(corpus):
     ]
 
     def ranked(runs):
-        columns = overall_table(compare.labelled_models(runs))["columns"]
-        return {heading for heading, cells in columns if any(cell.best for cell in cells)}
+        models = compare.labelled_models(runs)
+        return {name for name in ("perplexity", *PROBE_METRICS) if any(cell.best for cell in cells(models, name))}
 
-    assert {"Perplexity", "Forward transfer"} <= ranked(runs[:2]) and "Perplexity" in ranked(runs[::2])
-    assert not {"Forgetting", "Backward transfer", "Forward transfer"} & ranked(runs[::2])
+    assert {"perplexity", "forward_transfer"} <= ranked(runs[:2]) and ranked(runs[::2]) == {"perplexity"}
     assert "forgetting and transfer are not comparable" in write_report(runs[::2], "both.html").read_text("utf-8")
 
 
@@ -205,5 +214,27 @@ def test_the_report_of_ten_million_tokens_stays_small(finished, visit):
     (folder / "metrics.json").write_text(json.dumps(finished["gltmn"].metrics | {"checksums": {}}))
     report = write_report("long")
     assert report.stat().st_size < 5e6
-    film = json.loads(visit(report).locator(".gltmn-player").get_attribute("data-film"))
+    page = visit(report)
+    film = json.loads(page.locator(".gltmn-player").get_attribute("data-film"))
     assert {event["batch"] + 1 for event in files["events"][:-1]} <= {frame[0] for frame in film["frames"]}
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.add_style_tag(content="* { transition: none !important }")
+    page.get_by_label("Frame").press("End")
+    numbers = [one.bounding_box() for one in page.locator(".module b").all()]
+    assert len(numbers) == 30 and all(0 < box["x"] < 390 - box["width"] for box in numbers)
+    assert not any(abs(a["x"] - b["x"]) < 24 and abs(a["y"] - b["y"]) < 24 for a, b in combinations(numbers, 2))
+
+
+def test_a_run_on_examples_has_a_report_and_an_export():
+    digits = {"corpus": "digits", "lam": 100, "fragments": 10, "models": "network,gltmn-recall", "device": "cpu"}
+    runs = [run(Config(**digits, seed=seed, out=f"s{seed}"), report=not seed) for seed in (0, 1)]
+    page, best = runs[0].report.read_text(encoding="utf-8"), runs[0].table()["accuracy"]
+    assert f"{best.idxmax()} has the highest accuracy ({best.max():.3f})" in page and "1,000 examples" in page
+    assert "Accuracy along the stream" in page and "Adjusted Rand index" in page and "the paper's figures" not in page
+    assert list(dict(tables(experiment_of(runs), "ci"))["results"])[0] == "Accuracy"
+
+    Path("table.csv").write_text("x,kind\n" + "".join(f"{n % 7},{'ab'[n % 7 > 2]}\n" for n in range(300)))
+    table = run(Config(corpus="table.csv", target_field="kind", models="network,last-label", device="cpu"))
+    assert "300 examples of the corpus table.csv, with 2 values of kind" in table.report.read_text(encoding="utf-8")
+    assert {"results.tex", "accuracy.pdf"} <= {path.name for path in export(table, "paper")}

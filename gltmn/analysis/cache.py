@@ -11,7 +11,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from .recovery import after_switch, draw_band
-from .style import NothingToShow, by_width, legend, model_lines, new_figure, tick_labels, two_panels
+from gltmn.analysis.style import (
+    NothingToShow,
+    by_width,
+    in_order,
+    legend,
+    model_lines,
+    new_figure,
+    tick_labels,
+    two_panels,
+    widest,
+)
 from ..metrics import second_half
 from ..runs.folder import Run
 
@@ -28,22 +38,19 @@ def cache_gains(run: Run) -> dict[str, pd.DataFrame]:
 
 def plot_cache(run: Run, batches: int = 40) -> Figure:
     """The cache's gain in each class, and in the batches after a switch."""
-    gains, names = cache_gains(run), tick_labels(run.classes)
+    gains, classes = cache_gains(run), in_order(run.classes)
+    names = tick_labels(classes)
     if not names:
         raise NothingToShow("The documents have no labels, so the cache's gain cannot be shown by class.")
     lines = model_lines(gains)
-    upright = len(names) * max(map(len, names)) > 36
-    extra = 0.07 * max(map(len, names)) if upright else 0
+    upright = len(names) * widest(names) > 36
+    extra = 0.07 * widest(names) if upright else 0
     with new_figure(9, 3.3 + extra, 4 + extra) as figure:
         left, right = two_panels(figure, 0.9, sharey=True)
         for number, (name, log) in enumerate(gains.items()):
-            means = second_half(log).groupby("domain_name")["loss"].mean().reindex(run.classes)
-            left.bar(
-                np.arange(len(means)) + 0.8 * ((number + 0.5) / len(gains) - 0.5),
-                means,
-                0.8 / len(gains),
-                color=lines[name]["color"],
-            )
+            means = second_half(log).groupby("domain_name")["loss"].mean().reindex(classes)
+            places = np.arange(len(means)) + 0.8 * ((number + 0.5) / len(gains) - 0.5)
+            left.bar(places, means, 0.8 / len(gains), color=lines[name]["color"])
             draw_band(right, after_switch(log, batches), lines[name] | {"linestyle": "--"})
         legend(figure, list(zip([f"{name}+cache" for name in gains], right.lines, strict=True)))
         config = run[f"{next(iter(gains))}+cache"].config

@@ -9,7 +9,6 @@ __all__ = ['TimeAxis', 'plot_bits', 'baseline_of', 'plot_gain', 'surprising_docu
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,12 +80,8 @@ def plot_bits(models: Mapping[str, ModelRun], points: int = 150) -> Figure:
         ax = figure.subplots()
         for model in models.values():
             bins = _binned(model, axis, points)
-            style: dict[str, Any] = lines[model.name] | {
-                "linewidth": 1.2,
-                "marker": "o" if len(bins) < 40 else "",
-                "markersize": 4,
-            }
-            ax.plot(bins["middle"], bins["bits"] / bins["bytes"], clip_on=False, **style)
+            style = lines[model.name] | {"marker": "o" if len(bins) < 40 else "", "markersize": 4}
+            ax.plot(bins["middle"], bins["bits"] / bins["bytes"], linewidth=1.2, clip_on=False, **style)
         axis.label(ax)
         ax.set(ylabel="bits a byte")
         ax.grid(axis="y", color="#EEEEEE")

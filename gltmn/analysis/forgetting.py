@@ -9,9 +9,19 @@ __all__ = ['plot_forgetting']
 from collections.abc import Mapping
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
 
-from .recovery import fragment_spans
-from .style import NothingToShow, by_width, class_colours, legend, model_lines, new_figure, short_names
+from .recovery import fragment_spans, loss_unit
+from gltmn.analysis.style import (
+    NothingToShow,
+    by_width,
+    class_colours,
+    in_order,
+    legend,
+    model_lines,
+    new_figure,
+    short_names,
+)
 from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/forgetting.ipynb #ceca6e5c
@@ -33,17 +43,16 @@ def plot_forgetting(models: Mapping[str, ModelRun]) -> Figure:
     rows, titles = -(-len(first.classes) // columns), short_names(first.classes, by_width(24, 36 // columns))
     spans, colours = fragment_spans(first), class_colours(first.classes)
     with new_figure(9, 0.6 + min(2.2, max(1.2, 6 / rows)) * rows, 0.5 + 1.1 * rows) as figure:
-        for number, name in enumerate(first.classes):
+        for number, name in enumerate(in_order(first.classes)):
             ax = figure.add_subplot(rows, columns, number + 1, title=titles[name], xlim=(0, len(first.log)))
             shade = {"transform": ax.get_xaxis_transform(), "color": colours[name], "alpha": 0.25, "linewidth": 0}
             ax.broken_barh(spans[name], (0, 1), **shade)  # type: ignore[arg-type]
             for model in probed.values():
                 ax.plot(model.probes.index, model.probes[name], linewidth=1.2, **lines[model.name])
-            start = spans[name][0][0] if spans[name] else 0
-            seen = [model.probes.loc[start + 1 :, name] for model in probed.values()]
-            low, high = min(one.min() for one in seen), max(one.max() for one in seen)
-            ax.set_ylim(low - 0.05 * (high - low) - 0.01, high + 0.05 * (high - low) + 0.01)
+            ax.set_yscale("log")
+            ax.yaxis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), minor_locator=NullLocator())
+            ax.yaxis.set_major_formatter("{x:g}")
         figure.supxlabel("batch", size="medium")
-        figure.supylabel("held-out loss (nats a token)", size="medium")
+        figure.supylabel(f"held-out loss ({loss_unit(probed)})", size="medium")
         legend(figure, list(zip(probed, ax.lines, strict=True)), "outside upper center")
     return figure

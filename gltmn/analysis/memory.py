@@ -6,7 +6,6 @@
 __all__ = ['plot_timeline', 'animate_memory', 'play_memory']
 
 # %% ../../nbs/analysis/memory.ipynb #efeb4b65
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from plotly.subplots import make_subplots
 from .history import frame_batches, memory_history
 from .player import MemoryView, play_memory  # noqa: F401
 from .recovery import fragment_spans
-from .style import class_colours, class_legend, legend, model_line, new_figure, short_names
+from .style import class_colours, class_legend, legend, model_line, new_figure, plotly_text, short_names
 from .weights import module_colours, served_signs
 from ..runs.folder import ModelRun
 
@@ -61,11 +60,6 @@ def plot_timeline(model: ModelRun) -> Figure:
     return figure
 
 # %% ../../nbs/analysis/memory.ipynb #49a71997
-def _label(text: str) -> str:
-    """Text that plotly will read neither as HTML nor as mathematics."""
-    return escape(text, quote=False).replace("$", "&#36;")
-
-
 def _traces(view: MemoryView, batch: int, heights: list[float]) -> list[go.Scatter]:
     """The modules, the cursor and the caption at `batch`."""
     place, shelf, size, negative, alive = np.array(view.discs(batch)).T
@@ -76,7 +70,7 @@ def _traces(view: MemoryView, batch: int, heights: list[float]) -> list[go.Scatt
     return [
         go.Scatter(x=x, y=y, marker=marker, text=numbers, hovertext=weights),
         go.Scatter(x=[batch, batch], y=heights),
-        go.Scatter(text=[_label(view.caption(batch))]),
+        go.Scatter(text=[plotly_text(view.caption(batch))]),
     ]
 
 
@@ -107,7 +101,7 @@ def _first_frame(view: MemoryView, heights: list[float]) -> go.Figure:
         x = [edge for start, length in spans for edge in (start, start, start + length, start + length)]
         shade = {"fill": "toself", "fillcolor": colours[name], "opacity": 0.25, "mode": "none"}
         figure.add_scatter(x=x, y=[low, high, high, low] * len(spans), **shade, **quiet, **below)
-        key = {"mode": "markers", "marker": {"color": colours[name], "size": 12}, "name": _label(labels[name])}
+        key = {"mode": "markers", "marker": {"color": colours[name], "size": 12}, "name": plotly_text(labels[name])}
         figure.add_scatter(x=[-1], y=[0], **key)  # out of sight, for the legend alone
     line = {"color": model_line(view.model.name)["color"], "width": 1.3}
     figure.add_scatter(x=view.loss.index, y=view.loss.round(3), mode="lines", line=line, **quiet, **below)

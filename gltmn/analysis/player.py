@@ -16,21 +16,24 @@ import pandas as pd
 
 from .history import Placement, frame_batches, memory_history, placement_at
 from .recovery import fragment_spans, smoothed_loss
-from .style import class_colours, model_line
+from .style import class_colours, in_order, model_line
 from .weights import module_colours
 from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/player.ipynb #ad44dccb
 STYLE = """<style>
 .gltmn-view { font: 14px/1.4 system-ui, sans-serif; color: #1c1c1c; background: #fff; }
-.gltmn-view .shelves { overflow-x: auto; }
-.gltmn-view .stage { position: relative; height: 200px; min-width: calc(var(--places) * 26px);
-  background: linear-gradient(#FDF3E3 96px, #fff 96px 104px, #E7EFF7 104px); container-type: inline-size; }
-.gltmn-view .shelf { position: absolute; left: 6px; top: calc(2px + var(--shelf) * 104px); font-size: 12px; }
-.gltmn-view .module { position: absolute; width: 0; left: calc((var(--place) + .5) / var(--places) * 100%);
-  top: calc(48px + var(--shelf) * 104px); opacity: var(--alive); transition: left .5s, top .5s, opacity .5s; }
+.gltmn-view .shelves { container-type: inline-size; }
+.gltmn-view .stage { --columns: min(var(--places), 32); --rows: round(up, var(--places) / var(--columns), 1);
+  --height: calc(26px + var(--rows) * 70px); position: relative; height: calc(2 * var(--height) + 8px);
+  background: linear-gradient(#FDF3E3 var(--height), #fff 0 calc(var(--height) + 8px), #E7EFF7 0); }
+@container (max-width: 600px) { .gltmn-view .stage { --columns: min(var(--places), 8); } }
+.gltmn-view .shelf { position: absolute; left: 6px; top: calc(var(--shelf) * (var(--height) + 8px)); font-size: 12px; }
+.gltmn-view .module { position: absolute; width: 0; opacity: var(--alive); transition: left .5s, top .5s, opacity .5s;
+  left: calc((mod(var(--place), var(--columns)) + .5) / var(--columns) * 100%);
+  top: calc(48px + round(down, var(--place) / var(--columns), 1) * 70px + var(--shelf) * (var(--height) + 8px)); }
 .gltmn-view .module > * { position: absolute; transform: translate(-50%, -50%); }
-.gltmn-view .module i { width: calc(var(--size) * min(.54px, .94cqw / var(--places))); aspect-ratio: 1;
+.gltmn-view .module i { width: calc(var(--size) * min(.54px, .94cqw / var(--columns))); aspect-ratio: 1;
   border-radius: 50%; box-shadow: 0 0 0 calc(var(--negative) * 3px) #222; transition: width .5s; }
 .gltmn-view .module b { top: 37px; font-size: 12px; font-weight: normal; padding: 0 3px; border-radius: 4px; }
 .gltmn-view .module.followed b { background: #1c1c1c; color: #fff; }
@@ -99,9 +102,9 @@ def bars(weights: Sequence[float], colours: Sequence[str], reach: float) -> str:
 
 
 def key(classes: Sequence[str]) -> str:
+    colours = class_colours(classes)
     names = (
-        f'<span><span style="color:{colour}">■</span> <bdi>{escape(name)}</bdi></span>'
-        for name, colour in class_colours(classes).items()
+        f'<span><span style="color:{colours[n]}">■</span> <bdi>{escape(n)}</bdi></span>' for n in in_order(classes)
     )
     return f'<div class="row">{"".join(names)}</div>'
 
@@ -153,6 +156,7 @@ for (const player of document.querySelectorAll(".gltmn-player:not([data-ready])"
     player.querySelector(".cursor").setAttribute("transform", `translate(${batch} 0)`);
     modules.forEach((module, id) => {
       variables.forEach((name, n) => module.style.setProperty("--" + name, discs[id][n]));
+      module.inert = !discs[id][variables.indexOf("alive")];
       module.classList.toggle("followed", follow.value === String(id));
     });
   };

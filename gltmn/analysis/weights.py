@@ -13,6 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 from sklearn.cluster import KMeans
@@ -26,10 +28,12 @@ from gltmn.analysis.style import (
     by_width,
     class_colours,
     class_legend,
+    in_order,
     ink,
     new_figure,
     tick_labels,
     two_panels,
+    widest,
 )
 from ..runs.folder import ModelRun
 
@@ -39,14 +43,15 @@ def fragment_weights(model: ModelRun, last: int = 7) -> pd.DataFrame:
     if not model.has_weights:
         raise NothingToShow(f"{model.name} has no mixture weights: it is not a mixture of modules.")
     if not model.classes:
-        raise NothingToShow("The documents have no labels, so the mixture weights cannot be shown by class.")
+        raise NothingToShow("The stream has no labels, so the mixture weights cannot be shown by class.")
     means = model.weights.fillna(0).groupby([model.log["domain_name"], model.log["sequence"]]).mean()
-    return means.groupby(level=0).tail(last).rename_axis(index=["class", "fragment"], columns="module")
+    rows = means.groupby(level=0).tail(last).loc[in_order(means.index.unique(0))]
+    return rows.rename_axis(index=["class", "fragment"], columns="module")
 
 
 def class_weights(model: ModelRun) -> pd.DataFrame:
     """The mean of those rows for each class."""
-    return fragment_weights(model).groupby(level="class").mean()
+    return fragment_weights(model).groupby(level="class", sort=False).mean()
 
 
 def _held(model: ModelRun) -> pd.Series:
@@ -96,43 +101,63 @@ def module_colours(model: ModelRun) -> list[str]:
     colours, served = class_colours(model.classes), served_class(model) if model.classes else model.weights.columns
     return [colours.get(name, NEUTRAL) for name in served]
 
-# %% ../../nbs/analysis/weights.ipynb #ca7bc847
+# %% ../../nbs/analysis/weights.ipynb #b9356bf2
 def _module_tree(rows: pd.DataFrame) -> np.ndarray:
     if rows.shape[1] < 2:
         raise NothingToShow("There is only one module, so there is nothing to cluster.")
     return np.asarray(hierarchy.linkage(rows.T, "ward", optimal_ordering=rows.shape[1] <= 100))
 
 
-def _diverging(values: pd.DataFrame) -> dict[str, object]:
-    reach = max(values.abs().to_numpy().max(), 1e-6)
-    return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "rasterized": values.size > 3000}
+def _draw_modules(ax: Axes, values: pd.DataFrame, upright: bool, scale: Axes) -> None:
+    """A heat map of `values`, whose columns are modules. They run down the page if `upright`."""
+    reach, shown = max(values.abs().to_numpy().max(), 1e-6), values.T if upright else values
+    style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "rasterized": values.size > 3000, "fmt": ".2f"}
+    bar = {"label": "mean weight", "orientation": "horizontal" if upright else "vertical"}
+    style |= {"annot": max(values.shape) <= by_width(13, 3), "xticklabels": False, "yticklabels": False}
+    sns.heatmap(shown, ax=ax, cbar_ax=scale, cbar_kws=bar, **style)
+    every, (modules, others) = 1 + values.shape[1] // 41, (ax.yaxis, ax.xaxis) if upright else (ax.xaxis, ax.yaxis)
+    modules.set_ticks(np.arange(0.5, values.shape[1], every), values.columns[::every].map(str), size=8)
+    modules.set_label_text("module")
+    others.set_label_text("")
+
+
+def _module_axes(figure: Figure, upright: bool, margin: float) -> tuple[Axes, Axes, Axes]:
+    """Axes for a heat map, for a margin beside its modules, and for its scale."""
+    if upright:
+        layout = {"mosaic": "me;s.", "width_ratios": [1, margin], "height_ratios": [figure.get_figheight(), 0.15]}
+    else:
+        layout = {"mosaic": "e.;ms", "width_ratios": [by_width(40, 16), 1], "height_ratios": [margin, 1]}
+    axes = figure.subplot_mosaic(**layout)  # type: ignore[call-overload]
+    axes["e"].set_axis_off()
+    return axes["m"], axes["e"], axes["s"]
+
+
+def _name_classes(ax: Axes, upright: bool, places: np.ndarray, names: pd.Index) -> None:
+    every = 1 + len(names) // 16 if upright else 1
+    axis = ax.xaxis if upright else ax.yaxis
+    axis.set_ticks(places[::every], tick_labels(names)[::every], rotation=90 if upright else 0)
+
+
+def _is_upright(weights: pd.DataFrame, classes: int) -> bool:
+    """In a column, many modules can be read only down the page."""
+    return bool(by_width(False, weights.shape[1] > max(10, classes)))
 
 
 def plot_weights(model: ModelRun, last: int = 7) -> Figure:
     """The paper's Figure 3."""
     rows = fragment_weights(model, last)
-    tree, sizes, colours = _module_tree(rows), rows.groupby(level="class").size(), class_colours(model.classes)
-    height = max(min(9, 0.11 * len(rows)), 0.22 * len(sizes))
-    with new_figure(9, 2.2 + height, 1.4 + max(min(2, 0.4 * height), 0.17 * len(sizes))) as figure:
-        axes = figure.subplot_mosaic(
-            [[".", "tree", "."], ["class", "map", "scale"]],
-            width_ratios=[1, by_width(50, 20), 1.3],
-            height_ratios=[1, 3 + height],
-        )
-        order = hierarchy.dendrogram(tree, ax=axes["tree"], no_labels=True, link_color_func=lambda _: "#555555")[
-            "leaves"
-        ]
-        axes["tree"].set_axis_off()
-        sns.heatmap(rows.iloc[:, order], ax=axes["map"], cbar_ax=axes["scale"], yticklabels=False, **_diverging(rows))
-        axes["map"].hlines(sizes.cumsum().iloc[:-1], 0, rows.shape[1], color="white", linewidth=by_width(2, 1))
-        axes["map"].set(xlabel="module", ylabel="")
-        axes["scale"].set_ylabel("mean weight")
-
-        middles = sizes.cumsum() - sizes / 2
-        axes["class"].barh(middles, 1, sizes, color=[colours[name] for name in sizes.index], edgecolor="white")
-        axes["class"].set(ylim=(len(rows), 0), xticks=[], frame_on=False, ylabel=f"last {sizes.max()} fragments")
-        axes["class"].set_yticks(middles, tick_labels(sizes.index))
-        axes["class"].tick_params(length=0)
+    tree, sizes = _module_tree(rows), rows.groupby(level="class", sort=False).size()
+    upright, height = _is_upright(rows, len(sizes)), max(min(9, 0.11 * len(rows)), 0.22 * len(sizes))
+    narrow = 1.9 + 0.14 * min(40, rows.shape[1]) if upright else 1.4 + max(min(2, 0.4 * height), 0.17 * len(sizes))
+    with new_figure(9, 2.2 + height, narrow) as figure:
+        ax, margin, scale = _module_axes(figure, upright, 0.2)
+        style = {"orientation": "right" if upright else "top", "link_color_func": lambda _: "#555555"}
+        order = hierarchy.dendrogram(tree, ax=margin, no_labels=True, **style)["leaves"]
+        _draw_modules(ax, rows.iloc[:, order[::-1] if upright else order], upright, scale)
+        for edge in sizes.cumsum().iloc[:-1]:
+            (ax.axvline if upright else ax.axhline)(edge, color="white", linewidth=by_width(2, 1))
+        _name_classes(ax, upright, (sizes.cumsum() - sizes / 2).to_numpy(), sizes.index)
+        (ax.set_xlabel if upright else ax.set_ylabel)(f"last {sizes.max()} fragments")
     return figure
 
 # %% ../../nbs/analysis/weights.ipynb #dfd2114a
@@ -169,7 +194,7 @@ def plot_clusters(model: ModelRun) -> Figure:
     rows, similarity, colours = fragment_weights(model), class_similarity(model), class_colours(model.classes)
     found, pca = cluster_fragments(rows), PCA(2, svd_solver="full")
     points, names = pca.fit_transform(rows.to_numpy()), tick_labels(similarity.index)
-    named, margin = len(names) <= 15, 0.05 * max(map(len, names))
+    named, margin = len(names) <= 15, 0.05 * widest(names)
     with new_figure(9, 3.7 + margin, 5.2 + margin) as figure:
         left, right = two_panels(figure, 1.2)
         left.scatter(*points.T, s=0)
@@ -187,26 +212,22 @@ def plot_clusters(model: ModelRun) -> Figure:
         class_legend(figure, model.classes)
     return figure
 
-# %% ../../nbs/analysis/weights.ipynb #9c36ce11
+# %% ../../nbs/analysis/weights.ipynb #ae27ca37
 def plot_service(model: ModelRun) -> Figure:
     """Each class's mean weight on each module."""
-    means, served, colours, signs = (
-        class_weights(model),
-        served_class(model),
-        module_colours(model),
-        served_signs(model),
-    )
-    order = sorted(means, key=lambda one: (served[one] is None, served[one] or "", -means[one].abs().max()))
-    row = max(0.18, min(0.35, 4 / len(means)))
-    with new_figure(9, 1 + row * len(means), 0.9 + 0.15 * max(4, len(means))) as figure:
-        strip, ax = figure.subplots(2, height_ratios=[0.2, row * len(means)], sharex=True)
-        strip.bar(np.arange(len(order)) + 0.5, 1, 1, color=[colours[module] for module in order])
-        for place, module in enumerate(order):
-            strip.text(place + 0.5, 0.45, signs[module], color=ink(colours[module]), ha="center", va="center")
-        strip.set_axis_off()
-        style = {"annot": len(order) <= by_width(13, 3), "fmt": ".2f", "cbar_kws": {"label": "mean weight"}}
-        sns.heatmap(means[order], ax=ax, yticklabels=tick_labels(means.index), **style, **_diverging(means))
-        ax.set(xlabel="module", ylabel="")
-        ax.tick_params("y", rotation=0)
+    means, served = class_weights(model), served_class(model)
+    colours, signs, ranks = module_colours(model), served_signs(model), [*in_order(model.classes), None]
+    order = sorted(means, key=lambda module: (ranks.index(served[module]), -means[module].abs().max()))
+    upright, height = _is_upright(means, len(means)), max(0.18, min(0.35, 4 / len(means))) * len(means)
+    narrow = 1.7 + 0.14 * min(40, len(order)) if upright else 0.9 + 0.15 * max(4, len(means))
+    with new_figure(9, 1 + height, narrow) as figure:
+        ax, strip, scale = _module_axes(figure, upright, 0.1 if upright else 0.2 / height)
+        _draw_modules(ax, means[order], upright, scale)
+        _name_classes(ax, upright, np.arange(0.5, len(means)), means.index)
+        pixels = np.array([[to_rgb(colours[module]) for module in order]])
+        strip.imshow(pixels.swapaxes(0, 1) if upright else pixels, aspect="auto", interpolation="nearest")
+        for number, module in enumerate(order):
+            point = (0, number) if upright else (number, 0)
+            strip.text(*point, signs[module], color=ink(colours[module]), ha="center", va="center")
         class_legend(figure, model.classes)
     return figure

@@ -4,22 +4,22 @@
 
 # %% auto #0
 __all__ = ['HEADINGS', 'setting', 'number', 'spelt', 'leaders', 'main_metric', 'findings', 'Cell', 'paper_column', 'probed_alike',
-           'in_bold', 'cells', 'overall_table', 'footprint_table', 'class_table', 'commands']
+           'in_bold', 'cells', 'metrics_table', 'class_table', 'commands']
 
 # %% ../../nbs/report/01_content.ipynb #9b57bba3
 import shlex
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..analysis.documents import baseline_of
-from ..analysis.style import counted
+from ..analysis.style import counted, in_order
 from ..metrics import FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, decimals
 from .paper import PaperColumn
-from ..runs.folder import ModelRun, Run, shared_metrics
+from ..runs.folder import ModelRun, Run
 
-# %% ../../nbs/report/01_content.ipynb #777fc197
+# %% ../../nbs/report/01_content.ipynb #dbeb2429
 def _documents(model: ModelRun) -> str:
     config, table = model.config, model.documents
     order = "in the order given"
@@ -30,27 +30,30 @@ def _documents(model: ModelRun) -> str:
     return f"{counted(len(table), 'document')}{source}, {order}, with {table['bytes'].sum():,} bytes and {labels}."
 
 
-def _classes(model: ModelRun) -> str:
-    config, classes = model.config, counted(len(model.classes), "class", "classes")
-    unit = {"char": "characters", "word": "words", "byte": "bytes", "subword": "tokens"}[config["level"]]
-    tokens = config.get("stream_tokens") or len(model.log) * config["steps"] * config["rows"]
-    if config.get("own_stream"):
-        return f"{tokens:,} {unit} of {classes}, in a stream that was built in Python."
+def _batches(model: ModelRun) -> str:
+    config, names = model.config, ("context", "contexts") if "accuracy" in model.metrics else ("class", "classes")
+    unit = {"char": "characters", "subword": "tokens", "class": "examples"}.get(config["level"], f"{config['level']}s")
+    size, classes = f"{config['stream_tokens']:,} {unit}", counted(len(model.classes), *names)
+    if config["own_stream"]:
+        return f"{size}{f' of {classes}' if model.classes else ''}, in a stream that was built in Python."
+    source = "" if config["corpus_in_memory"] else f" of the corpus {config['corpus']}"
+    if config["grows"]:
+        return f"{size}{source}, with {counted(config['vocabulary_size'], 'value')} of {config['target_field']}."
     layout = f"in {config['fragments']} fragments of {classes} with a mean length of {config['lam']:,}"
-    if schedule := config.get("schedule"):
+    if schedule := config["schedule"]:
         layout = f"in {classes} on the schedule {textwrap.shorten(schedule.replace(',', ', '), 200, placeholder=' …')}"
-    blur = f" Each switch is blurred over up to {config['blur']:,} tokens." if config.get("blur") else ""
-    return f"{tokens:,} {unit} of the corpus {config['corpus']}, {layout}.{blur}"
+    blur = f" Each switch is blurred over up to {config['blur']:,} tokens." if config["blur"] else ""
+    return f"{size}{source}, {layout}.{blur}"
 
 
 def setting(run: Run) -> str:
     """What the models were trained on."""
-    stream = _documents(run.first) if run.first.ordered else _classes(run.first)
-    if backbone := run.first.config.get("backbone"):
+    config, stream = run.first.config, _documents(run.first) if run.first.ordered else _batches(run.first)
+    if name := config["backbone"]:
         stream += (
-            f" The backbone is {backbone}, and perplexity is over its tokens. It may have seen public text in training."
+            f" The backbone is {name}, and perplexity is over its tokens. It may have seen public text in training."
         )
-    return f"{stream} Preset {run.first.config['preset']}, seed {run.first.config['seed']}."
+    return f"{stream} Preset {config['preset']}, seed {config['seed']}."
 
 # %% ../../nbs/report/01_content.ipynb #3dc581e3
 def number(value: float | None) -> str:
@@ -59,6 +62,8 @@ def number(value: float | None) -> str:
 
 def spelt(metric: str, value: float | None) -> str:
     """A figure as a table shows it. A model that only counts has no FLOPs, which is not to say that it is free."""
+    if metric in ("false_alarms", "missed_switches") and value is not None and value == int(value):
+        return f"{value:,.0f}"
     if metric not in FOOTPRINT or value is None:
         return f"{value:z.3f}" if value is not None and decimals(metric) == 3 else number(value)
     if metric == "flops_per_token" and not value:
@@ -92,6 +97,7 @@ def _change(new: float, old: float) -> str:
 # %% ../../nbs/report/01_content.ipynb #0b28da7b
 _PHRASES = {  # of a model alone, and of the best
     "accuracy": ("has an accuracy of {}", "has", "the highest accuracy"),
+    "accuracy_at_switch": ("has {} just after a switch", "has", "the highest just after a switch"),
     "bits_per_byte": ("needs {} bits a byte", "needs", "the fewest bits a byte"),
     "perplexity": ("has a perplexity of {}", "has", "the lowest perplexity"),
     "confusion": ("has a confusion of {} after a switch", "has", "the least confusion after a switch"),
@@ -136,8 +142,8 @@ def findings(models: Mapping[str, ModelRun]) -> list[str]:
     """The result, in a few sentences."""
     main, sentences = main_metric(models), []
     switching = all(model.classes and model.log["sequence"].iloc[-1] for model in models.values())
-    metrics, rivals = [main, "confusion"] if switching else [main], _values(models, main)
-    pairs = _comparisons(models, main)
+    metrics = [main, "accuracy_at_switch" if main == "accuracy" else "confusion"] if switching else [main]
+    rivals, pairs = _values(models, main), _comparisons(models, main)
     if rivals:
         among = "Of the models that are not told the class, " if 1 < len(rivals) < len(models) else ""
         standings = filter(None, (_standing(metric, _values(models, metric)) for metric in metrics))
@@ -164,8 +170,8 @@ class Cell:
 def paper_column(model: ModelRun) -> PaperColumn | None:
     """The paper's results on the stream most like this one, if any is like it."""
     config = model.config
-    unlike = any(config.get(name) for name in ("ordered", "schedule", "blur", "own_stream", "backbone"))
-    if unlike or config["level"] == "byte" or (config["steps"], config["rows"]) != (20, 10):
+    unlike = any(config[name] for name in ("ordered", "schedule", "blur", "own_stream", "backbone"))
+    if unlike or config["level"] not in ("char", "word") or (config["steps"], config["rows"]) != (20, 10):
         return None
     return PaperColumn.nearest(config["level"], config["lam"])
 
@@ -182,7 +188,7 @@ def in_bold(metric: str, rivals: Mapping[str, float | None], models: Collection[
     return best if len(best) < sum(value is not None for value in rivals.values()) else []
 
 
-def cells(models: dict[str, ModelRun], metric: str, name: str | None = None, rank: bool = True) -> list[Cell]:
+def cells(models: Mapping[str, ModelRun], metric: str, name: str | None = None, rank: bool = True) -> list[Cell]:
     """A column of a table: `metric` overall, or for the class `name`. Unless it may `rank`, none is the best."""
     values = {label: model.class_metrics(name).get(metric) for label, model in models.items()}
     rivals = {label: value for label, value in values.items() if rank and not models[label].oracle}
@@ -193,55 +199,54 @@ def cells(models: dict[str, ModelRun], metric: str, name: str | None = None, ran
         column.append(Cell(spelt(metric, values[label]), None if paper is None else f"{paper:g}", label in best))
     return column
 
-# %% ../../nbs/report/01_content.ipynb #46defd8d
+# %% ../../nbs/report/01_content.ipynb #8a69e1f4
 HEADINGS = {
     "bits_per_byte": "Bits a byte", "perplexity": "Perplexity", "confusion": "Confusion",
     "ppl_at_switch": "Perplexity at a switch", "recovery": "Recovery (batches)", "forgetting": "Forgetting",
     "backward_transfer": "Backward transfer", "forward_transfer": "Forward transfer", "parameters": "Parameters",
     "flops_per_token": "FLOPs a token", "peak_memory": "Peak memory", "tokens_per_second": "Tokens a second",
+    "accuracy": "Accuracy", "accuracy_at_switch": "Accuracy at a switch", "adjusted_rand": "Adjusted Rand index",
+    "delay": "Delay", "false_alarms": "False alarms", "missed_switches": "Missed switches",
 }  # fmt: skip
+_UNCOUNTED = {
+    "bits_per_byte": "the tokens are not bytes",
+    "accuracy": "the stream is not of examples",
+    **dict.fromkeys(PROBE_METRICS, "the model was not probed"),
+    **dict.fromkeys(FOOTPRINT, "it was not counted, or that the model has no matrix products"),
+}
 
 
-def overall_table(models: dict[str, ModelRun], rank: bool = True) -> dict[str, Any]:
-    """In the form of the paper's Table 1, with the metrics that any of the streams has."""
-    metrics = shared_metrics(models.values())
-    reasons = {why for m in models.values() for metric, why in m.metrics["reasons"].items() if metric in metrics}
-    for metric, why in {"bits_per_byte": "the tokens are not bytes", "forgetting": "the model was not probed"}.items():
-        if metric in metrics and any(metric not in model.metrics for model in models.values()):
-            reasons.add(why)
-    columns = [(HEADINGS[metric], cells(models, metric, rank=rank)) for metric in metrics]
-    return {"rows": list(models), "columns": columns, "reasons": reasons}
-
-
-def footprint_table(models: dict[str, ModelRun]) -> dict[str, Any]:
-    lacking = any(spelt(name, model.metrics.get(name)) == "–" for model in models.values() for name in FOOTPRINT)
-    return {
-        "rows": list(models),
-        "columns": [(HEADINGS[metric], cells(models, metric)) for metric in (*FOOTPRINT, "tokens_per_second")],
-        "reasons": {"it was not counted, or that the model has no matrix products"} if lacking else set(),
+def _table(models: Mapping[str, ModelRun], columns: Mapping[str, tuple[str, str | None]], rank: bool) -> dict[str, Any]:
+    """A column under each heading, for a metric and perhaps a class, and the `reasons` for any dashes."""
+    reasons = {
+        model.class_metrics(name)["reasons"].get(metric) or _UNCOUNTED.get(metric, "the model has no such figure")
+        for model in models.values()
+        for metric, name in columns.values()
+        if spelt(metric, model.class_metrics(name).get(metric)) == number(None)
     }
+    filled = [(heading, cells(models, *column, rank=rank)) for heading, column in columns.items()]
+    return {"rows": list(models), "columns": filled, "reasons": reasons}
+
+
+def metrics_table(models: Mapping[str, ModelRun], metrics: Iterable[str], rank: bool = True) -> dict[str, Any]:
+    """In the form of the paper's Table 1."""
+    return _table(models, {HEADINGS[metric]: (metric, None) for metric in metrics}, rank)
 
 
 def class_table(run: Run, metric: str) -> dict[str, Any]:
     """In the form of the paper's Tables 2 and 3."""
-    return {
-        "rows": list(run.models),
-        "columns": [(name, cells(run.models, metric, name)) for name in run.classes],
-        "reasons": {m.class_metrics(name)["reasons"].get(metric) for m in run.models.values() for name in run.classes}
-        - {None},
-    }
+    return _table(run.models, {name: (metric, name) for name in in_order(run.classes)}, rank=True)
 
 # %% ../../nbs/report/01_content.ipynb #05fa34df
 def commands(run: Run) -> list[str]:
     """Commands that repeat the run."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for model in run.models.values():
-        stand_in = "FILE-OF-YOUR-DOCUMENTS" if model.ordered else "FOLDER-OF-YOUR-TEXTS"
+        stand_in = "YOUR-FILE" if model.config["grows"] else "FOLDER-OF-YOUR-TEXTS"
         given = {"corpus": stand_in if model.config["corpus_in_memory"] else model.config["corpus"]}
         given |= model.config["given"]
         if model.config.get("plugins"):
             given["plugins"] = model.config["plugins"]
-        groups.setdefault(tuple(f"--{key.replace('_', '-')}={value}" for key, value in given.items()), []).append(
-            model.config["models"]
-        )
+        flags = tuple(f"--{key.replace('_', '-')}={value}" for key, value in given.items())
+        groups.setdefault(flags, []).append(model.config["models"])
     return [shlex.join(["gltmn", "run", *flags, f"--models={','.join(names)}"]) for flags, names in groups.items()]

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +19,18 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..analysis.cache import plot_cache
-from ..analysis.compute import plot_points
+from ..analysis.compute import plot_compute
 from ..analysis.contexts import plot_contexts
 from ..analysis.documents import plot_bits, plot_gain
 from ..analysis.forgetting import plot_forgetting
 from ..analysis.memory import plot_timeline
-from ..analysis.recovery import plot_recovery, plot_stream
-from ..analysis.style import NothingToShow, column_width, save_pdf
+from ..analysis.recovery import plot_accuracy, plot_recovery, plot_stream
+from ..analysis.style import NothingToShow, column_width, in_order, same_colours, save_pdf
 from ..analysis.visits import plot_visits
 from ..analysis.weights import plot_clusters, plot_service, plot_weights
 from ..core.progress import warn
 from ..errors import InputError, unknown
-from ..metrics import FOOTPRINT, PROBE_METRICS
+from ..metrics import FOOTPRINT, PROBE_METRICS, TRACKING
 from . import compare
 from .content import HEADINGS
 from .panels import shown_by_batch, shown_by_class
@@ -37,7 +38,7 @@ from .tables import Table, column, latex, markdown
 from ..runs.folder import ModelRun, Run, locate, replacing, shared_metrics
 from ..runs.sweep import Sweep
 
-# %% ../../nbs/report/08_export.ipynb #d4eeabd5
+# %% ../../nbs/report/08_export.ipynb #2c18a1fb
 @dataclass(frozen=True)
 class Experiment:
     """The `results` of each row's model by seed, on a stream with this `name`, which should have so many `seeds`."""
@@ -45,6 +46,10 @@ class Experiment:
     name: str
     results: dict[str, dict[int, ModelRun]]
     seeds: int
+
+    def rows(self) -> dict[str, ModelRun]:
+        """One seed of each row."""
+        return {label: next(iter(by_seed.values())) for label, by_seed in self.results.items()}
 
     def models(self) -> dict[str, ModelRun]:
         """Those of the lowest seed, which the figures show."""
@@ -92,32 +97,32 @@ def _of_sweep(sweep: Sweep) -> Iterator[Experiment]:
 # %% ../../nbs/report/08_export.ipynb #c3c956d4
 def tables(experiment: Experiment, spread: str) -> Iterator[tuple[str, Table]]:
     models = [model for by_seed in experiment.results.values() for model in by_seed.values()]
-    rows = {label: next(iter(by_seed.values())) for label, by_seed in experiment.results.items()}
     metrics, first = shared_metrics(models), models[0]
 
     def cells(metric: str, name: str | None = None) -> Any:
-        return column(experiment.values(metric, name), metric, experiment.seeds, rows, spread)
+        return column(experiment.values(metric, name), metric, experiment.seeds, experiment.rows(), spread)
 
     yield "results", {HEADINGS[metric]: cells(metric) for metric in metrics if metric not in PROBE_METRICS}
     if "forgetting" in metrics:
         yield "transfer", {HEADINGS[metric]: cells(metric) for metric in (metrics[0], *PROBE_METRICS)}
     yield "compute", {HEADINGS[metric]: cells(metric) for metric in (metrics[0], *FOOTPRINT, "tokens_per_second")}
-    for metric in ("perplexity", "confusion", "forgetting") if first.classes and shown_by_class(first) else ():
+    if any(TRACKING[0] in model.metrics for model in models):
+        yield "tracking", {HEADINGS[metric]: cells(metric) for metric in TRACKING}
+    for metric in ("accuracy", "perplexity", "confusion", "forgetting") if shown_by_class(first) else ():
         if metric in metrics:
-            yield f"{metric}-by-class", {name: cells(metric, name) for name in first.classes}
+            yield f"{metric}-by-class", {name: cells(metric, name) for name in in_order(first.classes)}
 
 
 def _figures(experiment: Experiment) -> Iterator[tuple[str, Callable[..., Figure], Any]]:
     models = experiment.models()
-    first, means = (
-        next(iter(models.values())),
-        {name: experiment.values(name) for name in ("flops_per_token", "perplexity")},
-    )
-    yield "compute", plot_points, pd.DataFrame(means).groupby(level=0, sort=False).mean()
-    if first.ordered:
-        yield from (("bits", plot_bits, models), ("gain", plot_gain, models))
-    by_class = bool(first.classes) and shown_by_class(first)
-    if by_class:
+    first = next(iter(models.values()))
+    names = ("flops_per_token", "accuracy" if "accuracy" in first.metrics else "perplexity")
+    means = pd.DataFrame({name: experiment.values(name) for name in names}).groupby(level=0, sort=False).mean()
+    yield "compute", partial(plot_compute, metrics=means), experiment.rows()
+    yield from (("bits", plot_bits, models), ("gain", plot_gain, models))
+    if "accuracy" in first.metrics:
+        yield "accuracy", plot_accuracy, models
+    if by_class := shown_by_class(first):
         yield from (("recovery", plot_recovery, models), ("stream", plot_stream, models))
         yield from (("forgetting", plot_forgetting, models), ("cache", plot_cache, Run(first.path.parent)))
     inside = {"weights": plot_weights, "clusters": plot_clusters, "service": plot_service, "contexts": plot_contexts}
@@ -149,7 +154,7 @@ def _write(experiment: Experiment, folder: Path, spread: str, written: list[Path
             with replacing(written[-1]) as unfinished:
                 unfinished.write_text(form(table, _about(experiment, spread)), encoding="utf-8", errors="replace")
     for name, draw, subject in _figures(experiment):
-        with suppress(NothingToShow), column_width():
+        with suppress(NothingToShow), column_width(), same_colours((), (m.name for m in experiment.rows().values())):
             figure = draw(subject)
             written.append(folder / _file_name(f"{experiment.name} {name}", written, ".pdf"))
             with replacing(written[-1]) as unfinished:

@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.compute import plot_compute
-from ..analysis.contexts import room_for_one
 from ..analysis.recovery import plot_recovery
 from ..analysis.style import same_colours
 from ..config.parameters import read_parameter
 from ..core.progress import warn
 from ..errors import InputError
-from ..metrics import metric_names
+from ..metrics import FOOTPRINT, TRACKING
 from . import compare, content
 from .panels import best_tracker, describe_visits, panel, sections, shown_by_class
 from .template import render, save_page
-from ..runs.folder import Run
+from ..runs.folder import ModelRun, Run, shared_metrics
+from ..runs.news import news
 from ..runs.quotes import LEVELS, quote_of, quotes_of, set_quote
 
 # %% ../../nbs/report/04_page.ipynb #2c569624
@@ -63,51 +63,53 @@ def _quoting(run: Run) -> str:
 
 def _part(run: Run, name: str) -> dict[str, Any]:
     """What the page has for one run."""
-    probed = any(model.has_probes for model in run.models.values())
-    by_class = metric_names(labelled=True, in_bytes=False, probed=probed) if shown_by_class(run.first) else []
+    metrics = shared_metrics(run.models.values()) if shown_by_class(run.first) else []
+    by_class = [metric for metric in metrics if metric != "bits_per_byte"]
     return {
         "name": name,
         "setting": content.setting(run),
         "quoting": _quoting(run),
-        "by_class": [
-            (f"{content.HEADINGS[metric]} by class.", content.class_table(run, metric)) for metric in by_class
-        ],
+        "by_class": [(f"{content.HEADINGS[one]} by class.", content.class_table(run, one)) for one in by_class],
         "sections": sections(run),
         "commands": content.commands(run),
         "config": run.first.config,
     }
 
-# %% ../../nbs/report/04_page.ipynb #ff48581e
+# %% ../../nbs/report/04_page.ipynb #c1e022db
+def _findings(runs: list[Run], models: dict[str, ModelRun]) -> list[str]:
+    findings = compare.findings(runs)
+    if len(runs) > 1:
+        findings.insert(0, compare.opening(runs))
+    elif tracker := best_tracker(runs[0]):
+        findings.append(describe_visits(tracker))
+    cramped = (label for label, model in models.items() if model.config["room"] == 1)
+    return [*findings, *(f"{label} had room for only one context, so recall was impossible." for label in cramped)]
+
+
 def _page(runs: list[Run]) -> str:
     models, ranked = compare.labelled_models(runs), compare.comparable(runs)
     with_classes = {label: model for label, model in models.items() if model.classes}
-    tracker = best_tracker(runs[0]) if len(runs) == 1 and runs[0].first.ordered else None
-    cramped = [
-        f"{label} had room for only one context, so recall was impossible."
-        for label, model in models.items()
-        if model.has_contexts and room_for_one(model)
-    ]
-    columns = dict.fromkeys(filter(None, (content.paper_column(run.first) for run in runs)))
-    overview = [panel(plot_compute, models)] if ranked and len(models) > 1 else []
-    if ranked and len(runs) > 1 and with_classes:
-        overview.append(panel(plot_recovery, with_classes))
-    with same_colours(name for run in runs for name in run.classes):
-        names = compare.run_names([run.path for run in runs])
-        parts = [_part(run, name) for run, name in zip(runs, names, strict=True)]
+    trackers = {label: model for label, model in models.items() if TRACKING[0] in model.metrics}
+    metrics, columns = shared_metrics(models.values()), dict.fromkeys(content.paper_column(run.first) for run in runs)
+    with same_colours((name for run in runs for name in run.classes), (model.name for model in models.values())):
+        overview = [panel(plot_compute, models)] if ranked and len(models) > 1 else []
+        if ranked and len(runs) > 1 and with_classes:
+            overview.append(panel(plot_recovery, with_classes))
+        parts = list(map(_part, runs, compare.run_names([run.path for run in runs])))
+    benchmarks = {"char": "multilingual", "word": "multi-domain"}
     return render(
         title=runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared",
         differences=compare.differences(runs),
-        findings=compare.findings(runs) + ([describe_visits(tracker)] if tracker else cramped),
+        news=news(runs[0]) if len(runs) == 1 else [],
+        findings=_findings(runs, models),
         notes=_notes(runs),
-        overall=content.overall_table(models, ranked),
-        footprint=content.footprint_table(models),
+        metrics=metrics,
+        higher=[name for name in ("accuracy", "transfer") if any(name in metric for metric in metrics)],
         ranked=ranked,
-        in_bytes=any("bits_per_byte" in model.metrics for model in models.values()),
-        labelled=bool(with_classes),
-        probed=any(model.has_probes for model in models.values()),
-        paper=[
-            f"its {'multilingual' if c.level == 'char' else 'multi-domain'} benchmark at λ = {c.lam:,}" for c in columns
-        ],
+        overall=content.metrics_table(models, metrics, ranked),
+        tracking=content.metrics_table(trackers, TRACKING, ranked),
+        footprint=content.metrics_table(models, (*FOOTPRINT, "tokens_per_second")),
+        paper=[f"its {benchmarks[one.level]} benchmark at λ = {one.lam:,}" for one in columns if one],
         overview=overview,
         runs=parts,
     )
@@ -121,15 +123,14 @@ def write_report(
     `quote` is how much text it may show: none, words or documents. That choice then holds for the run folders too.
     """
     quote = None if quote is None else read_parameter("quote", quote)
-    opened = [
-        run if isinstance(run, Run) else Run(run) for run in ([runs] if isinstance(runs, Run | str | Path) else runs)
-    ]
+    given = [runs] if isinstance(runs, Run | str | Path) else runs
+    opened = [run if isinstance(run, Run) else Run(run) for run in given]
     if not opened:
         raise InputError("A report needs at least one run folder.")
     for run in opened:
         had_report, is_own = run.report.exists(), len(opened) == 1 and out is None
         if quote in LEVELS or is_own:
-            set_quote(run.path, quote, getattr(run, "stream", None))
+            set_quote(run.path, quote, run.stream)
         if had_report and not run.report.exists() and not is_own:
             save_page(_page([run]), run.report)
     if out is None:

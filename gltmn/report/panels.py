@@ -8,54 +8,55 @@ __all__ = ['Panel', 'panel', 'shown_by_class', 'shown_by_batch', 'best_tracker',
 # %% ../../nbs/report/02_panels.ipynb #403daf6d
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from ..analysis.cache import plot_cache
 from ..analysis.compute import plot_compute
-from ..analysis.contexts import adjusted_rand, describe_contexts, plot_contexts, room_for_one
+from ..analysis.contexts import adjusted_rand, describe_contexts, plot_contexts
 from ..analysis.documents import baseline_of, plot_bits, plot_gain, surprising_documents
 from ..analysis.forgetting import plot_forgetting
 from ..analysis.memory import plot_timeline
 from ..analysis.player import Player, play_memory
-from ..analysis.recovery import plot_recovery, plot_stream
+from ..analysis.recovery import plot_accuracy, plot_recovery, plot_stream
 from ..analysis.style import NothingToShow, column_width, counted, svg_address
-from ..analysis.visits import context_visits, plot_visits
+from ..analysis.visits import context_visits, plot_visits, rose_and_faded, zoom_visits
 from gltmn.analysis.weights import (
     cluster_fragments,
-    context_weights,
     fragment_weights,
     plot_clusters,
     plot_service,
     plot_weights,
 )
 from ..runs.folder import ModelRun, Run
+from ..runs.news import main_model, named_contexts
 
 # %% ../../nbs/report/02_panels.ipynb #3af89dae
 _CAPTIONS: dict[object, str] = {
     plot_recovery: "Mean loss after a switch, as in the paper's Figure 2. Bands are ±1.96 standard errors over the "
     "switches of the second half.",
     plot_stream: "Loss over the whole stream, averaged in bins. Fragments are shaded by class.",
+    plot_accuracy: "The share of examples that were predicted rightly before they were learned, averaged in bins.",
     plot_cache: "What the cache saves, in the second half. Below zero, it does harm.",
     plot_weights: "Mean weights in the last fragments of each class, as in the paper's Figure 3. Modules are ordered "
     "by hierarchical clustering.",
     plot_clusters: "A disc is a fragment: its colour is the true class, and its number is the cluster that k-means "
     "found without labels. The matrix is cosine similarity, after removing what all classes share.",
-    plot_service: "Each class's mean weights. The strip above shows the class in which each module's weight is largest "
+    plot_service: "Each class's mean weights. The strip shows the class in which each module's weight is largest "
     "in size, with the sign of that weight. Grey is a module that serves none.",
     play_memory: "A disc is a module: its area is its weight, a dark rim means a negative one, and its colour is the "
     "class that it serves by the end. Click one to follow it. On the slider, the arrow keys step through the moves.",
-    plot_forgetting: "The loss of a copy of each model on held-out text of each class. A class is being read where "
+    plot_forgetting: "The loss of a copy of each model on held-out data of each class. A class is being read where "
     "it is shaded, and is forgotten where a curve rises in between.",
-    plot_compute: "Perplexity against the matrix products of predicting and learning a token. Lower left is better.",
+    plot_compute: "Each model's result against the matrix products that it needs to predict and learn.",
     plot_bits: "Documents are pooled in bins of about equal size. A rise is text that a model knows less well.",
     plot_gain: "The bits that each model has saved so far. It beats the baseline wherever its curve climbs. The "
     "baseline is the model that the others name as theirs or, failing that, the one that needs the most bits.",
-    plot_visits: "A lane for each kind of text that the model told apart, with no labels. A new one is found only "
-    "after some of its text has been read. A gap in every lane is a time with no documents.",
-    plot_contexts: "Above: the text that went to each context, coloured by the true class, which the model never sees.",
+    plot_visits: "A lane for each kind of text that was told apart, with no labels. Each bar after a lane's first is a "
+    "return, or a stray document. A gap in every lane is a time with no documents.",
+    plot_contexts: "Above: what went to each context, coloured by the true class, which the model never sees.",
     plot_timeline: "Where each module lived, coloured by the class that it serves by the end. (−) marks "
     "one whose weight in that class is negative, and grey one that serves none.",
 }
@@ -67,6 +68,7 @@ class Panel:
     image: str = ""
     narrow_image: str = ""  # for a phone
     animation: str = ""
+    chart: str = ""  # a Plotly figure as JSON, which takes the image's place where scripts run
     table: dict[str, list[str]] | None = None  # its columns
     nothing: str = ""
 
@@ -89,14 +91,14 @@ _MOST_CLASSES, _MOST_BATCHES = 50, 50_000
 
 def shown_by_class(model: ModelRun) -> bool:
     """Whether there are classes, and few enough to draw."""
-    return not model.ordered or 0 < len(model.classes) <= _MOST_CLASSES
+    return bool(model.classes) and (not model.config["grows"] or len(model.classes) <= _MOST_CLASSES)
 
 
 def shown_by_batch(model: ModelRun) -> bool:
     """Whether the logs of weights and contexts are short enough to load."""
-    return not model.ordered or model.config["stream_tokens"] <= _MOST_BATCHES * model.config["steps"]
+    return not model.config["grows"] or model.config["stream_tokens"] <= _MOST_BATCHES * model.config["steps"]
 
-# %% ../../nbs/report/02_panels.ipynb #859019dd
+# %% ../../nbs/report/02_panels.ipynb #92499851
 _MOST_ROWS = 100
 
 
@@ -109,80 +111,87 @@ def _spelt(table: pd.DataFrame, columns: dict[str, tuple[str, str]]) -> dict[str
 def _visits(model: ModelRun) -> Panel:
     table, when = context_visits(model), "seen" if "time" in model.documents else "document"
     shown = table[table["share"].rank(ascending=False, method="first") <= _MOST_ROWS].reset_index()
-    columns = {"context": ("Context", ""), "first": (f"First {when}", ""), "last": (f"Last {when}", "")}
-    columns |= {"visits": ("Visits", ","), "documents": ("Documents", ","), "share": ("Share of bytes", ".1%")}
-    caption = "A visit is a run of consecutive documents; a stray one or two do not count."
+    columns, caption = {"context": ("Context", "")}, "A visit is a run of documents; a stray one or two do not count."
     if shown["words"].map(len).any():
         columns["words"] = ("Words that mark it", "")
         caption += " A word marks a context if it is common there and rarer elsewhere."
-    if shown_by_batch(model) and model.has_weights and model.contexts["place"].notna().all():
-        evicted = table.index.difference(context_weights(model).index)
-        if len(evicted):
-            caption += (
-                f" The model ran out of room and evicted {counted(len(evicted), 'context')}. If such text returns, it "
-                "counts as new; a higher max_modules keeps more."
-            )
+    columns |= {"visits": ("Visits", ","), "first": (f"First {when}", ""), "last": (f"Last {when}", "")}
+    columns |= {"documents": ("Documents", ","), "share": ("Share of bytes", ".1%")}
     if len(shown) < len(table):
         caption += f" These are the largest {len(shown)} of {len(table):,} contexts; documents.csv has them all."
     return Panel(caption, table=_spelt(shown.assign(words=shown["words"].map(", ".join)), columns))
 
 
+def _trends(model: ModelRun) -> Panel:
+    try:
+        table = rose_and_faded(model)
+    except NothingToShow as reason:
+        return Panel(nothing=str(reason))
+    shares = table["now"].where(table["change"] == "rose", table["before"]).map("{:.0%}".format).replace("0%", "<1%")
+    terms = (table["term"] + "\u00a0(" + shares + ")").groupby([table["period"], table["change"]]).agg(", ".join)
+    rows = terms.unstack().reindex(table["period"].unique(), columns=["rose", "faded"]).fillna("").reset_index()
+    caption = (
+        "Words and phrases whose share of the documents doubled or halved against the periods before, with the "
+        "strongest evidence first. In brackets is the share that each rose to, or faded from. Quiet periods are left "
+        "out."
+    )
+    return Panel(caption, table=_spelt(rows, {name: (name.title(), "") for name in rows}))
+
+
 def _surprises(model: ModelRun) -> Panel:
     if (table := surprising_documents(model)).empty:
         return Panel(nothing="No document cost more than is usual for its context and length.")
-    columns = {"document": ("Document", ""), "time": ("Time", ""), "label": ("Label", ""), "context": ("Context", "")}
-    columns |= {"bytes": ("Bytes", ","), "rate": ("Bits a byte", ".2f"), "surprise": ("Surprise", "+.2f")}
+    columns = {"document": ("Document", ""), "surprise": ("Surprise", "+.1f")}
     if table["text"].any():
         cut = table["bytes"] > table["text"].str.encode("utf-8").map(len) + 1  # the line break
         table["text"], columns["text"] = table["text"].mask(cut, table["text"] + "…"), ("Begins", "")
+    columns |= {"time": ("Time", ""), "label": ("Label", ""), "context": ("Context", ""), "bytes": ("Bytes", ",")}
     caption = (
         f"Surprise is how far the bits a byte of {model.name} are above what is usual for the document's context and "
-        "length, in standard deviations. Documents are numbered from 0, as in the input."
+        "length, in standard deviations: over 3 is rare. Documents are numbered from 0, as in the input."
     )
-    return Panel(caption, table=_spelt(table.assign(rate=table["bits"] / table["bytes"]), columns))
+    table["rate"], columns["rate"] = table["bits"] / table["bytes"], ("Bits a byte", ".2f")
+    return Panel(caption, table=_spelt(table, columns))
 
-# %% ../../nbs/report/02_panels.ipynb #2acaa98c
+# %% ../../nbs/report/02_panels.ipynb #993e6e2f
 def best_tracker(run: Run) -> ModelRun | None:
-    """Of the models that track contexts, the one with the fewest bits a byte."""
-    tracking = [model for model in run.models.values() if model.has_contexts]
-    return min(tracking, key=lambda model: model.metrics["bits_per_byte"], default=None)
+    """The model whose contexts are shown, if the run is of documents and any has contexts."""
+    return model if run.first.ordered and (model := main_model(run)).has_contexts else None
 
 
 def describe_visits(model: ModelRun) -> str:
     """How many contexts there are, how many recur, and how well they match any labels."""
-    visits = context_visits(model)["visits"]
-    found = f"{model.name} put every document in one context"
-    if len(visits) > 1:
+    table = context_visits(model).sort_values("share", ascending=False, kind="stable")
+    found, visits = f"{model.name} put every document in one context.", table["visits"]
+    if len(table) > 1:
         recurring = "all" if (visits > 1).all() else (visits > 1).sum() or "none"
-        found = f"{model.name} found {len(visits):,} contexts, and the stream returns to {recurring} of them"
+        found = f"{model.name} found {len(table):,} contexts, and the stream returns to {recurring} of them."
         if strays := (visits == 0).sum():
-            found += f" ({strays:,} of them only in stray documents)"
-    if room_for_one(model):
-        found += ". It had room for only one context, so recall was impossible"
-    if len(model.classes) < 2:
-        return f"{found}."
-    return (
-        f"{found}. Against the {len(model.classes):,} labels, its adjusted Rand index is {adjusted_rand(model):.2f} "
-        "(1 is perfect, 0 is chance)."
-    )
+            found += f" Only stray documents are in {strays:,} of them."
+        if table["words"].map(len).any():
+            found += f" From the largest, they are {named_contexts(model, table.index.tolist())}."
+    if len(model.classes) > 1:
+        score = f"{adjusted_rand(model):.2f} (1 is perfect, 0 is chance)"
+        found += f" Against the {len(model.classes):,} labels, its adjusted Rand index is {score}."
+    return found
 
 
 def context_panels(model: ModelRun) -> list[Panel]:
     """The timeline and the table of the contexts in a stream of documents."""
-    return [panel(plot_visits, model), _visits(model)]
+    return [replace(panel(plot_visits, model), chart=zoom_visits(model).to_json()), _visits(model)]
 
 
 def _document_sections(run: Run) -> dict[str, list[Panel]]:
-    sections, baseline = {"Loss along the stream": [panel(plot_bits, run.models)]}, baseline_of(run.models)
-    if tracker := best_tracker(run):
-        others = [describe_visits(m) for m in run.models.values() if m.has_contexts and m is not tracker]
-        sections[f"The contexts of {tracker.name}"] = context_panels(tracker) + [Panel(nothing=one) for one in others]
-    else:
-        sections["Contexts"] = [Panel(nothing="No model in this run tracks contexts. gltmn-hybrid does.")]
-    best = min(run.models.values(), key=lambda model: (model.oracle, model.metrics["bits_per_byte"]))
-    sections["The most surprising documents"] = [_surprises(best)]
-    sections[f"Gain over {baseline}" if len(run.models) > 1 else "Gain"] = [panel(plot_gain, run.models, baseline)]
-    return sections
+    main, baseline = main_model(run), baseline_of(run.models)
+    contexts = {"Contexts": [Panel(nothing="No model in this run tracks contexts. gltmn-hybrid does.")]}
+    if main.has_contexts:
+        contexts = {f"The contexts of {main.name}": context_panels(main)}
+    return contexts | {
+        **({"What rose and faded": [_trends(main)]} if "time" in main.documents else {}),
+        "The most surprising documents": [_surprises(main)],
+        "Loss along the stream": [panel(plot_bits, run.models)],
+        f"Gain over {baseline}" if len(run.models) > 1 else "Gain": [panel(plot_gain, run.models, baseline)],
+    }
 
 # %% ../../nbs/report/02_panels.ipynb #3f19d366
 def _weight_panels(model: ModelRun) -> list[Panel]:
@@ -216,10 +225,9 @@ def _inside(run: Run) -> dict[str, list[Panel]]:
         nothing = "No model in this run has a long-term memory, so no module moves."
         sections["Short-term and long-term memory"] = [Panel(nothing=nothing)]
     if recalling:
-        recalling = (best_tracker(run) if recalling.ordered else None) or recalling
-        found = panel(
-            plot_contexts, recalling, more="".join(f" {describe_contexts(m)}" for m in models if m.has_contexts)
-        )
+        recalling = best_tracker(run) or recalling
+        about = "".join(f" {describe_contexts(model)}" for model in models if model.has_contexts)
+        found = panel(plot_contexts, recalling, more=about)
         heading = f"The contexts of {recalling.name}{', against the labels' if recalling.ordered else ''}"
         sections[heading] = [found, *(_memory_panels(recalling) if recalling.has_weights else [])]
     return sections
@@ -228,6 +236,8 @@ def _inside(run: Run) -> dict[str, list[Panel]]:
 def sections(run: Run) -> dict[str, list[Panel]]:
     """The panels of `run`, under their headings."""
     first, found = run.first, _document_sections(run) if run.first.ordered else {}
+    if "accuracy" in first.metrics:
+        found["Accuracy along the stream"] = [panel(plot_accuracy, run.models)]
     if not first.classes:
         cycling = [model for model in run.models.values() if model.has_memory and not model.has_contexts]
         if cycling and shown_by_batch(first):

@@ -6,9 +6,13 @@
 __all__ = ['render', 'save_page']
 
 # %% ../../nbs/report/03_template.ipynb #33ad6ad8
+import base64
+import gzip
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
+from plotly.offline import get_plotlyjs
 
 from ..errors import InputError
 from ..runs.folder import replacing
@@ -26,6 +30,8 @@ h1, h2, h3, p, pre, figcaption { overflow-wrap: anywhere; }
 .note, figcaption, .caption { color: #555; font-size: .9rem; }
 .nothing { color: #555; background: #f6f6f6; padding: .7rem 1rem; }
 .wide { overflow-x: auto; margin: 1.2rem 0; }
+.wide.scrolls::before { content: "Scroll sideways for more columns →"; position: sticky; left: 0; display: block;
+                        text-align: right; color: #B32D0F; font-size: .8rem; }
 table { border-spacing: 0; width: 100%; font-variant-numeric: tabular-nums; font-size: .95rem; }
 .caption { margin: 1.2rem 0 -1rem; }
 th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e6e6e6; }
@@ -42,7 +48,8 @@ tr > :first-child { position: sticky; left: 0; background: #fff; z-index: 1; }
 .listing td { vertical-align: top; }
 .listing td:first-child { text-align: left; }
 .listing td.text { white-space: normal; overflow-wrap: anywhere; }
-.listing td.prose { min-width: 19em; width: 42%; }
+.listing td.prose { min-width: 16em; width: 42%; }
+.listing td.terms { min-width: 8em; width: 42%; overflow-wrap: break-word; }
 figure { margin: 1.5rem 0; }
 img { width: 100%; }
 pre { background: #f6f6f6; padding: .8rem 1rem; white-space: pre-wrap; font-size: .85rem; }
@@ -52,6 +59,8 @@ summary { cursor: pointer; margin: .6rem 0; }
   h1 { font-size: 1.4rem; }
   img { display: block; max-width: 440px; margin: auto; }
   tbody tr > :first-child { white-space: normal; overflow-wrap: anywhere; min-width: 7.5em; }
+  .listing tbody tr > :first-child { overflow-wrap: normal; min-width: 5.5em; }
+  th, td { padding: .3rem .4rem; }
 }
 """
 
@@ -74,9 +83,10 @@ _MACROS = """
 
 {% macro listing(columns) %}
 {% set usual = "text" if "Difference" in columns else "" %}
-{% set styles = {"Label": "text", "Words that mark it": "text prose", "Begins": "text prose"} %}
+{% set styles = {"Label": "text", "Words that mark it": "text prose", "Begins": "text prose",
+                 "Rose": "text terms", "Faded": "text terms"} %}
 {% set rows = columns.values() | first | length %}
-<div class="wide listing{{ ' long' if rows > 30 }}"><table>
+<div class="wide listing{{ ' long' if rows > 30 }}" tabindex="0"><table>
   <thead><tr>{% for heading in columns %}
     <th class="{{ styles.get(heading, usual) }}">{{ heading }}</th>
   {%- endfor %}</tr></thead>
@@ -92,11 +102,14 @@ _MACROS = """
 {% macro show(panel) %}
 {% if panel.nothing %}<p class="nothing">{{ panel.nothing }}</p>{% else %}
 <figure>
-  {% if panel.image %}<picture><source media="(max-width: 700px)" srcset="{{ panel.narrow_image }}">
-    <img src="{{ panel.image }}" alt="{{ panel.caption }}"></picture>
+  {% if panel.image %}<div {% if panel.chart %}data-chart="{{ panel.chart }}"{% endif %}><picture>
+    <source media="(max-width: 700px)" srcset="{{ panel.narrow_image }}">
+    <img src="{{ panel.image }}" alt="{{ panel.caption }}"></picture></div>
   {% elif panel.table %}{{ listing(panel.table) }}
   {% else %}{{ panel.animation | safe }}{% endif %}
-  <figcaption>{{ panel.caption }}</figcaption>
+  <figcaption>{{ panel.caption }}
+    {%- if panel.chart %} Drag to zoom, double-click to zoom out, and point at a bar for more.{% endif %}
+  </figcaption>
 </figure>{% endif %}
 {% endmacro %}
 """
@@ -114,27 +127,37 @@ _HEAD = """<!doctype html>
 _RUNS = """
 {% set several = runs | length > 1 %}
 {% if several %}{{ listing(differences) }}{% endif %}
+{% if news %}<p class="lead news">{{ news | join(" ") }}</p>{% endif %}
 <p class="lead">{{ findings | join(" ") }}</p>
 <p class="note">{% if not several %}{{ runs[0].setting }} {% endif %}{{ notes | join(" ") }}</p>
 
 <h2>Results</h2>
-{{ table(overall, ("Bits a byte count the whole stream, and the other losses its second half. " if in_bytes
+{% set whole = "Accuracy counts" if "accuracy" in metrics else "Bits a byte count" if "bits_per_byte" in metrics %}
+{{ table(overall, (whole ~ " the whole stream, and the other figures its second half. " if whole
                    else "The second half of the stream. ") ~ "Lower is better"
-                  ~ (", except for transfer." if probed else ".")
-                  ~ (" The best model " ~ ("that is not told the class " if labelled else "") ~ "is in bold."
-                     if ranked else "")) }}
+                  ~ (", except for " ~ higher | join(" and ") ~ "." if higher else ".")
+                  ~ (" The best model " ~ ("that is not told the class " if "confusion" in metrics) ~ "is in bold."
+                     if ranked)) }}
 {% if paper %}<p class="note"><i>(In brackets)</i>: the paper's figures for {{ paper | join(" and ") }}.
   <b>They are from other data</b> and the paper's own sizes, so compare the order of the models, not the values.</p>
 {% endif %}
-{% if in_bytes %}<p class="note"><b>Bits a byte</b> is the size that a compressor built on the model would reach, where
+{% if "bits_per_byte" in metrics %}
+<p class="note"><b>Bits a byte</b> is the size that a compressor built on the model would reach, where
   8 is no saving. Every model predicts each token before it learns from it.</p>{% endif %}
-{% if labelled %}<p class="note"><b>Confusion</b> counts the batches after a switch that are above the fragment's mean
+{% if "confusion" in metrics %}
+<p class="note"><b>Confusion</b> counts the batches after a switch that are above the fragment's mean
   loss, each weighted by its excess perplexity; a model that is always bad scores well, so read it beside perplexity.
   <b>Perplexity at a switch</b> is that of a fragment's first 10 batches.
   <b>Recovery</b> is the time to get under the class's previous mean loss.</p>{% endif %}
-{% if probed %}<p class="note"><b>Forgetting</b> is how far a class's held-out loss is above its best so far.
+{% if "forgetting" in metrics %}
+<p class="note"><b>Forgetting</b> is how far a class's held-out loss is above its best so far.
   <b>Backward transfer</b> is how much that loss has fallen since the class was last read, and <b>forward transfer</b>
   how much it had fallen before the class was first read. All three are in nats a token.</p>{% endif %}
+{% if "accuracy" in metrics %}<p class="note"><b>Accuracy</b> is the share of examples whose likeliest class was right,
+  each predicted before it was learned. Below, a token is one example.</p>{% endif %}
+{% if tracking.rows %}{{ table(tracking, "How well each model followed the labels as it read. Its adjusted Rand index "
+  "is 1 at best and 0 by chance. The others are of the second half: the tokens read until a context was recalled, the "
+  "changes of context with no switch, and the returns that were not recalled.") }}{% endif %}
 {{ table(footprint, "What each model needs at the end of the run. Parameters include a backbone's, and the entries of "
                     "count tables. FLOPs are those of matrix products, so counting is left out. Memory is the model's "
                     "own, without Python and its libraries.") }}
@@ -156,21 +179,43 @@ _RUNS = """
     {% for panel in panels %}{{ show(panel) }}{% endfor %}
   {% endfor %}
   <{{ h }}>How to reproduce it</{{ h }}>
-  {% if run.config.get("own_stream") %}
+  {% if run.config.own_stream %}
   <p>Build the same stream in Python, and pass it to <code>run</code> with the parameters in config.json.</p>
   {% else %}<pre>{{ run.commands | join("\\n") }}</pre>{% endif %}
   <p class="note">Made with {{ run.config.versions.items() | map("join", " ") | join(", ") }}.
-    The text's SHA-256 begins {{ run.config.corpus_hash[:16] }}. Each model's config.json has every parameter.
+    The stream's SHA-256 begins {{ run.config.corpus_hash[:16] }}. Each model's config.json has every parameter.
     Another processor or number of threads rounds differently, and the figures drift a little.</p>
 {% endfor %}
 """
 
-# %% ../../nbs/report/03_template.ipynb #a54a8d43
+# %% ../../nbs/report/03_template.ipynb #58dc650b
+_MARK_TABLES = """<script>
+for (const box of document.querySelectorAll(".wide"))
+  new ResizeObserver(() => box.classList.toggle("scrolls", box.scrollWidth > box.clientWidth + 1)).observe(box);
+</script>"""
+_DRAW_CHARTS = """<script type="module">
+const packed = Uint8Array.from(atob(document.getElementById("plotly").text), one => one.charCodeAt(0));
+const text = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+document.head.append(Object.assign(document.createElement("script"), { text }));
+for (const box of document.querySelectorAll("[data-chart]")) {
+  const { data, layout } = JSON.parse(box.dataset.chart);
+  const modeBarButtons = [["zoomIn2d", "zoomOut2d", "pan2d", "zoom2d", "resetScale2d"]];
+  box.replaceChildren();
+  Plotly.newPlot(box, data, layout, { responsive: true, displaylogo: false, displayModeBar: true, modeBarButtons });
+}
+</script>"""
+
+
+@cache
+def _plotly() -> str:
+    packed = base64.b64encode(gzip.compress(get_plotlyjs().encode(), 6, mtime=0)).decode()
+    return f'<script type="text/plain" id="plotly">{packed}</script>'
+
+
 def render(body: str = _RUNS, **values: object) -> str:
-    template = Environment(autoescape=True, undefined=StrictUndefined).from_string(
-        f"{_MACROS}{_HEAD}{body}</body></html>"
-    )
-    return template.render(style=_STYLE, **values).lstrip()
+    template = Environment(autoescape=True, undefined=StrictUndefined).from_string(f"{_MACROS}{_HEAD}{body}")
+    page = template.render(style=_STYLE, **values).lstrip()
+    return f"{page}{_MARK_TABLES}{_plotly() + _DRAW_CHARTS if '<div data-chart=' in page else ''}</body></html>"
 
 
 def save_page(page: str, out: str | Path) -> Path:

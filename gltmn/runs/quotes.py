@@ -20,7 +20,6 @@ from ..config.parameters import PARAMETERS, Config
 from ..config.presets import BUILT_IN
 from ..errors import GltmnError, InputError
 from .folder import ModelRun, model_runs, read_json, write_json
-from .themes import Reader, changes, marking_words, trends
 
 if TYPE_CHECKING:
     from gltmn.data.batches import BaseStream
@@ -35,7 +34,7 @@ def quote_of(folder: Path) -> str:
         if (stored := read_json(path)) not in [{"quote": level} for level in LEVELS]:
             raise InputError(f"{path} is damaged. Give quote again.")
         return str(stored["quote"])
-    given = [quote for model in model_runs(folder) if (quote := model.config.get("quote")) in LEVELS]
+    given = [quote for model in model_runs(folder) if (quote := model.config["quote"]) in LEVELS]
     return str(min(given, key=LEVELS.index, default="words"))
 
 
@@ -86,17 +85,19 @@ def most_surprising(documents: pd.DataFrame, first: int = 0) -> pd.DataFrame:
 
 
 def _identity(model: ModelRun) -> list[Any]:
-    return [model.metrics.get("checksums", {}).get("documents.csv"), model.config.get("continued_from", 0)]
+    return [model.metrics["checksums"].get("documents.csv"), model.config["continued_from"]]
 
 
 def _quotes(models: Sequence[ModelRun], stream: Any, quote: str) -> list[dict[str, Any]]:
     """The `quotes.json` of each of these `models`, which have read the same documents."""
+    from gltmn.runs.themes import Reader, changes, marking_words, trends  # here, so that a bare GPU node can train
+
     documents = models[0].documents
     reader = Reader(documents, stream.text, public=quote == "words" and not _is_built_in(models[0]))
     by_period = trends(reader, documents["time"]) if "time" in documents else []
     found = []
     for model in models:
-        documents, old = model.documents, model.config.get("continued_from", 0)
+        documents, old = model.documents, model.config["continued_from"]
         quotes = {"quote": quote, "of": _identity(model), "trends": by_period}
         if "context" in documents:
             quotes["words"] = marking_words(reader, documents["context"])
@@ -116,8 +117,8 @@ def _add(folder: Path, quote: str, stream: "BaseStream | None") -> None:
     """Write what `quote` allows, where it is missing or out of date."""
     if not (finished := [model for model in model_runs(folder) if model.finished]):
         return
-    latest, stale = max(finished, key=lambda model: model.config.get("stream_tokens", 0)), []
-    for model in finished if quote != "none" and find_spec("wordfreq") else ():
+    latest, stale = max(finished, key=lambda model: model.config["stream_tokens"]), []
+    for model in finished if quote != "none" and all(map(find_spec, ("wordfreq", "scipy"))) else ():
         if (model.path / "documents.csv").exists() and model.config["corpus_hash"] == latest.config["corpus_hash"]:
             stored = _stored(model, quote)
             if (stored.get("quote"), stored.get("of")) != (quote, _identity(model)):

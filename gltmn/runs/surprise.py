@@ -8,7 +8,6 @@ __all__ = ['surprise']
 # %% ../../nbs/runs/22_surprise.ipynb #230ac615
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
 
 # %% ../../nbs/runs/22_surprise.ipynb #b7fc4636
 _REACH, _FEWEST = 25, 10
@@ -27,7 +26,9 @@ def _in_deviations(sizes: np.ndarray, bits: np.ndarray) -> np.ndarray:
         clipped = excess.clip(*np.quantile(excess, [0.03, 0.97]))  # so that an outlier does not explain itself away
         costs -= terms @ np.linalg.lstsq(terms, clipped, rcond=1e-4)[0]
         excess = costs - _level(costs)
-    mean_deviation = terms[:, :2] @ nnls(terms[:, :2], abs(excess).clip(max=np.quantile(abs(excess), 0.97)))[0]
+    deviations = abs(excess).clip(max=np.quantile(abs(excess), 0.97))
+    fitted = terms[:, :2] @ np.linalg.lstsq(terms[:, :2], deviations, rcond=1e-4)[0]
+    mean_deviation = fitted.clip(0.3 * deviations.mean())
     return excess / (np.sqrt(np.pi / 2) * mean_deviation).clip(0.02)  # type: ignore[no-any-return]
 
 
