@@ -97,13 +97,16 @@ def check_causal(learner: Learner, inputs: Tensor, vocabulary: int, batch: int =
 
     def predict(inputs: Tensor) -> Tensor:
         with seeded(inputs.device, batch), on_copies(learner):
-            check_form(log_p := learner.predict(inputs.clone()), (*inputs.shape, vocabulary))
+            check_form(log_p := learner.predict(inputs.clone()), (*inputs.shape[:2], vocabulary))
             return log_p.detach().nan_to_num()
 
     expected, steps = predict(inputs), len(inputs)
+    others = (inputs + 1) % vocabulary
+    if inputs.is_floating_point():
+        others = torch.randn(inputs.shape, generator=torch.Generator().manual_seed(batch)).to(inputs)
     allowed = _TOLERANCE + 4 * (predict(inputs) - expected).abs().max()
     for step in sorted({1, 1 + batch % steps, steps // 2, steps - 1} - {0, steps}):
-        changed = torch.cat((inputs[:step], (inputs[step:] + 1) % vocabulary))
+        changed = torch.cat((inputs[:step], others[step:]))
         if (predict(changed)[:step] - expected[:step]).abs().max() > allowed:
             raise InputError(
                 f"The learner is not causal: in batch {batch + 1}, its predictions up to step {step} change with the "

@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -23,6 +24,7 @@ from .cost import check_cost, pick_device
 from .data.batches import BaseStream
 from .data.stream import make_stream
 from .errors import DivergedError, InputError, unknown
+from .models.learner import parts_of
 from .registry import built_in_models
 from .runs.board import check_tensorboard
 from .runs.folder import ModelRun, Run, model_runs, shown
@@ -117,10 +119,15 @@ class Plan:
     def outlook(self) -> str:
         """What was read, what is reused, and what the rest will take."""
         stream, costs, review = self.stream, [cost for cost in self.costs.values() if cost], self.review
-        size = f"{stream.tokens:,} tokens in {stream.layout}, with a vocabulary of {len(stream.vocabulary):,}"
+        form = (
+            "{:,} examples in {}, with {:,} classes"
+            if stream.features
+            else "{:,} tokens in {}, with a vocabulary of {:,}"
+        )
+        size = form.format(stream.tokens, stream.layout, len(stream.vocabulary))
         lines = [*stream.notes, f"{size}, into {shown(self.folder)}"]
         if review.appended:
-            lines.append(f"Documents have been appended since the last run of {', '.join(review.appended)}.")
+            lines.append(f"Input has been appended since the last run of {', '.join(review.appended)}.")
         reused = [label for label in self.models if label not in self.costs]
         lines += [f"{label} is reused, from {ModelRun(self.folder / label).provenance}." for label in reused]
         if not self.costs:
@@ -176,7 +183,10 @@ def _train(plan: Plan, label: str, callback: Callable[[Step], object] | None) ->
     try:
         with closing(plan.steps(label)) as steps:
             for step in steps:
-                progress = progress or Progress(label, len(plan.stream), done=step.index)
+                if not progress:
+                    if parts := parts_of(step.learner):
+                        say(f"{label} has " + "; ".join(f"{role}: {part}" for role, part in parts.items()))
+                    progress = Progress(label, len(plan.stream), done=step.index)
                 progress.step(step.loss)
                 if callback:
                     callback(step)
@@ -190,13 +200,14 @@ def run(
     config: Config | None = None,
     *,
     report: bool = True,
-    stream: BaseStream | None = None,
+    stream: Any = None,
     callback: Callable[[Step], object] | None = None,
 ) -> Run:
     """Train each of the configuration's models on one stream, and write the report.
 
-    Called again, it resumes from the last checkpoint, and leaves finished models alone. A `stream` of your own
-    takes the place of the configuration's corpus. `callback` is called with a `Step` after each batch.
+    Called again, it resumes from the last checkpoint, and leaves finished models alone. A `stream` of your own,
+    arrays `(X, y)` or a PyTorch dataset take the place of the configuration's corpus. `callback` is called with a
+    `Step` after each batch.
     """
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of one step, not a {type(callback).__name__}.")

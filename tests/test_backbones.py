@@ -107,7 +107,7 @@ def test_it_learns_stays_causal_and_leaves_the_backbone_alone(name, config, base
     frozen, stream, _ = start(config("frozen", max_tokens=2000))
     weights = copy(frozen.backbone.model.state_dict())
     learner, _, steps = start(config(name, max_tokens=2000))
-    ours = [loss for _, loss, _ in steps]
+    ours = [step.loss for step in steps]
     assert name == "frozen" or sum(ours[-5:]) < sum(baseline[-5:]) - 0.1
     assert "cache" in name or "hybrid" in name or ours[0] == pytest.approx(baseline[0], abs=1e-5)
     inner = innermost(learner)

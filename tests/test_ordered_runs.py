@@ -14,6 +14,7 @@ import pytest
 import torch
 from helpers import TINY, losses, made_up_text, snapshot
 from learners import MODEL_NAMES
+from sklearn.metrics import adjusted_rand_score
 
 from gltmn.cli import main
 from gltmn.data.corpus import Corpus
@@ -21,6 +22,7 @@ from gltmn.data.stream import Stream, make_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.extend import Learner, model
+from gltmn.metrics import TRACKING
 from gltmn.runs.folder import Run
 from gltmn.sweep import sweep
 from gltmn.trained import TrainedModel
@@ -85,7 +87,7 @@ def test_each_byte_is_charged_to_its_own_document():
     stored = run(Config(corpus=texts, models="fixed"), report=False)["fixed"]
     expected = [-log_p[list(f"{text}\n".encode())].sum().item() / math.log(2) for text in texts]
     assert list(stored.documents["bits"]) == pytest.approx(expected, abs=1e-2)
-    assert list(stored.documents) == ["document", "bytes", "bits"] and stored.metrics["confusion"] is None
+    assert list(stored.documents) == ["document", "bytes", "bits", "surprise"] and stored.metrics["confusion"] is None
     alone = score(Fixed(None), make_stream(Config(corpus=texts)))
     assert alone["bits_per_byte"] == stored.metrics["bits_per_byte"] == pytest.approx(sum(expected) / 810)
 
@@ -112,6 +114,27 @@ def test_no_model_compresses_noise(name):
     texts = ["".join(rng.choices("abcdefghijklmnop", k=999)) for _ in range(4)]
     table = run(Config(**SIZES, corpus=texts, models=name, lr=0.03), report=False)[name].documents
     assert table["bits"].sum() / table["bytes"].sum() > 4 and 3.97 < table["bits"].iloc[-1] / 1000 < 5
+
+
+def test_a_tracker_is_scored_against_the_labels(corpus):
+    models = "gltmn-recall,single=gltmn-recall(tracker=single),lstm"
+    on_rows = run(Config(**TINY | {"fragments": 12, "lam": 1000}, corpus=corpus, models=models), report=False)
+    on_documents = run(Config(**SIZES, corpus=documents(120), label_field="kind", models=models), report=False)
+    for result, returns in ((on_rows, 6), (on_documents, 6)):
+        assert [result["single"].metrics[name] for name in TRACKING] == [0, None, 0, returns]
+        assert not result["lstm"].metrics.keys() & {*TRACKING}
+    rows, table = on_rows["gltmn-recall"].metrics, on_documents["gltmn-recall"].documents
+    assert rows["adjusted_rand"] > 0.8 and 10 <= rows["delay"] < 200 and rows["missed_switches"] == 0
+    expected = adjusted_rand_score(table["label"], table["online_context"])
+    assert on_documents["gltmn-recall"].metrics["adjusted_rand"] == pytest.approx(expected)
+
+
+def test_a_run_that_continues_notes_where_the_new_documents_start():
+    config, noted = Config(**SIZES, corpus="docs.jsonl", models="lstm"), []
+    for count in (20, 20, 30, 30, 35):
+        save(documents(count))
+        noted.append(run(config, report=False)["lstm"].config["continued_from"])
+    assert noted == [0, 0, 20, 20, 30]
 
 
 def test_labels_are_for_scoring_only():

@@ -5,9 +5,11 @@ import math
 import os
 import subprocess
 import sys
+import time
 from dataclasses import fields
 from pathlib import Path
 
+import numba
 import pytest
 from helpers import TINY, flags, losses, snapshot
 from learners import MODEL_NAMES
@@ -15,6 +17,8 @@ from learners import MODEL_NAMES
 from gltmn.cli import main
 from gltmn.errors import DivergedError, InputError
 from gltmn.experiment import Config, run
+from gltmn.runs import recorder
+from gltmn.runs.folder import Run
 
 
 @pytest.mark.parametrize("level", ["char", "word"])
@@ -199,3 +203,32 @@ def test_a_file_system_without_locks_gets_a_message(corpus, monkeypatch):
     monkeypatch.setattr("gltmn.runs.lock.FileLock.acquire", as_old_filelock_does)
     with pytest.raises(InputError, match="has no file locks"):
         run(Config(**TINY, corpus=corpus, models="lstm"), report=False)
+
+
+@pytest.mark.parametrize("in_a_checkout", [False, True])
+def test_a_printed_path_opens_from_any_notebook(in_a_checkout, corpus, monkeypatch, tmp_path):
+    for folder in ("nbs/analysis", "work"):
+        Path(folder).mkdir(parents=True)
+    if in_a_checkout:
+        Path("settings.ini").touch()
+    monkeypatch.chdir("work")
+    printed = run(Config(**TINY, corpus=corpus, models="lstm"), report=False).summary().rpartition("folder: ")[2]
+    assert printed.startswith("work/reports/" if in_a_checkout else str(tmp_path))
+    monkeypatch.chdir("../nbs/analysis")
+    assert list(Run(printed).models) == ["lstm"]
+
+
+def test_compiling_does_not_count_against_a_models_speed():
+    def steps():
+        with numba.core.event.trigger_event("numba:compiler_lock"):
+            time.sleep(0.05)
+        yield "a step"
+
+    began = time.perf_counter()
+    ((_, seconds),) = recorder._timed(steps())
+    assert 0 < seconds <= time.perf_counter() - began - 0.05
+
+
+def test_only_a_file_that_is_open_for_writing_is_synced(corpus, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: os.write(descriptor, b""))  # which fails as Windows does
+    assert run(Config(**TINY, corpus=corpus, models="lstm"), report=False)["lstm"].finished

@@ -23,7 +23,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError, unknown
-from ..metrics import FOOTPRINT, METRICS, PROBE_METRICS, format_table, metric_names, read_log
+from ..metrics import ALL_METRICS, FOOTPRINT, format_table, metric_names, read_log
 from .forgetting import read_probes
 from .logs import check_file, damaged
 from .migrate import FORMAT_VERSION, RELEASE, upgrade_config, upgrade_documents, upgrade_metrics
@@ -170,12 +170,12 @@ class ModelRun:
         """The metrics of the class `name`, or with None of the whole stream."""
         if name is None:
             return self.metrics
-        reasons = dict.fromkeys((*METRICS, *PROBE_METRICS), "this class never makes up most of a batch")
+        reasons = dict.fromkeys(ALL_METRICS, "this class never makes up most of a batch")
         return dict(self.metrics["by_class"].get(name, {"reasons": reasons}))
 
     @cached_property
     def log(self) -> pd.DataFrame:
-        """A row a batch: loss, domain, domain_name and sequence."""
+        """A row a batch: loss, domain, domain_name and sequence, and for examples accuracy."""
         return read_log(self.path / "losses.jsonl")
 
     @property
@@ -239,8 +239,9 @@ class ModelRun:
 # %% ../../nbs/runs/00_folder.ipynb #0f4f0271
 def shared_metrics(models: Collection[ModelRun]) -> list[str]:
     """The columns of a table of these `models`: each metric that any of them has."""
-    in_bytes = any("bits_per_byte" in model.metrics for model in models)
-    return metric_names(any(model.classes for model in models), in_bytes, any(model.has_probes for model in models))
+    in_bytes, examples = (any(name in model.metrics for model in models) for name in ("bits_per_byte", "accuracy"))
+    labelled, probed = any(model.classes for model in models), any(model.has_probes for model in models)
+    return metric_names(labelled, in_bytes, probed, examples)
 
 
 def _is_model_folder(path: Path) -> bool:
@@ -278,10 +279,9 @@ class Run:
             _ = model.metrics  # which checks the files
         self.first = next(iter(self.models.values()))  # for what all the models share: the stream
         self.classes = self.first.classes
-        # What `run` adds: the stream, and the models that it did not train, of which it may not have checked some.
+        # What `run` adds: the stream, what is new in it, the models that it did not train, and any that it left out.
         self.stream: Any = None
-        self.reused: list[str] = []
-        self.unchecked: list[str] = []
+        self.news, self.reused, self.unchecked = list[str](), list[str](), list[str]()
 
     def __getitem__(self, model: str) -> ModelRun:
         if model not in self.models:
@@ -307,7 +307,7 @@ class Run:
 
     def by_class(self, metric: str) -> pd.DataFrame:
         """One metric: a row a model, and a column a class."""
-        if metric not in (known := metric_names(labelled=True, in_bytes=False, probed=True)):
+        if metric not in (known := metric_names(labelled=True, in_bytes=False, probed=True, examples=True)):
             raise unknown("metric of a class", metric, known)
         rows = {name: {c: m.class_metrics(c).get(metric) for c in self.classes} for name, m in self.models.items()}
         return pd.DataFrame.from_dict(rows, orient="index", dtype=float)
@@ -325,7 +325,7 @@ class Run:
             for name, model in self.models.items()
             if model.earlier_release and name not in self.reused
         ]
-        return "\n".join(["", format_table(table), *notes, "", where])
+        return "\n".join(["", *self.news, *([""] if self.news else []), format_table(table), *notes, "", where])
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"

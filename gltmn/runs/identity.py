@@ -20,9 +20,11 @@ from torch import Tensor
 
 from ..catalogue import Model, is_plain, model_names, stream_kind
 from ..config.parameters import AUTO, Config
+from ..config.presets import MODELS_FOR_CLASSES
 from ..config.values import split_list
 from ..data.batches import BaseStream
 from ..data.hub import find_backbone
+from ..data.stream import as_stream
 from ..errors import InputError
 from ..models.parts import NAMED
 from ..registry import registered
@@ -37,7 +39,9 @@ INCIDENTAL = (
 
 
 def _corpus_name(config: Config) -> str:
-    return config.corpus if isinstance(config.corpus, str) else "texts"
+    if isinstance(config.corpus, str):
+        return config.corpus
+    return "examples" if config.values()["level"] == "class" else "texts"
 
 
 def _given(config: Config) -> dict[str, Any]:
@@ -119,7 +123,7 @@ def find_run(
     """The folder of a run, and the stream that it is on: `stream`, unless an earlier release began it on another."""
 
     def folder(stream: BaseStream) -> Path:
-        lam = "" if stream.grows or config.schedule else f"lam{config.lam}-"
+        lam = "" if config.ordered or config.schedule else f"lam{config.lam}-"
         return _folder(config, root, f"{lam}{config.preset}-seed{config.seed}", stream.origin, *identity)
 
     renamed = config.out == AUTO and bool(_own_parts(config))
@@ -150,22 +154,18 @@ class _OwnStream(BaseStream):
         return hashlib.sha256(layout.encode()).hexdigest()
 
 
-def with_own_stream(config: Config, stream: BaseStream) -> tuple[Config, BaseStream]:
-    """The configuration and the stream of a run on the user's own `stream`."""
-    if not isinstance(stream, BaseStream):
-        raise InputError(f"stream must be a stream of gltmn.data, not a {type(stream).__name__}.")
+def with_own_stream(config: Config, given: Any) -> tuple[Config, BaseStream]:
+    """The configuration and the stream of a run on a stream, arrays or a dataset that the user has `given`."""
     if config.backbone:
-        raise InputError(
-            "A backbone needs its own tokens, so it cannot read a stream of yours. Use corpus and schedule."
-        )
-    shape: dict[str, Any] = {
-        "steps": stream.steps,
-        "rows": stream.rows,
-        "level": stream.vocabulary.level,
-        "schedule": "",
-    }
-    if stream.ordered:
-        return replace(config, **shape, corpus=[]), stream
+        raise InputError("A backbone needs its own tokens, and cannot read a stream of yours. Use corpus and schedule.")
+    stream = as_stream(given, config)
+    shape: dict[str, Any] = {"steps": stream.steps, "level": stream.vocabulary.level, "schedule": ""}
+    if stream.features:
+        models = AUTO if config.models == MODELS_FOR_CLASSES else config.models
+        return replace(config, **shape, corpus=[], models=models), stream
+    if stream.grows:
+        return replace(config, **shape, rows=1, corpus=[]), stream
     fragments = int(stream.fragments[-1]) + 1
     lam = max(stream.tokens // fragments, stream.steps * stream.rows)
-    return replace(config, **shape, corpus={}, lam=lam, fragments=max(2, fragments)), _OwnStream(stream)
+    shape |= {"rows": stream.rows, "lam": lam, "fragments": max(2, fragments)}
+    return replace(config, **shape, corpus={}), _OwnStream(stream)

@@ -18,15 +18,15 @@ from ..errors import DivergedError, InputError
 from ..experts.network import check_kind
 from ..models.learner import Learner
 from ..registry import registered
-from ..training import learn_model
+from ..training import Scored, learn_model
 
 # %% ../../nbs/runs/04_preflight.ipynb #590ba16d
 def has_state(learner: Learner) -> bool:
     return all(callable(getattr(learner, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
-def _losses(steps: Iterator[tuple[object, float, object]]) -> list[float]:
-    return [loss for _, loss, _ in islice(steps, 2)]
+def _losses(steps: Iterator[Scored]) -> list[float]:
+    return [step.loss for step in islice(steps, 2)]
 
 
 def _try(model: Model, stream: BaseStream) -> str | None:
@@ -48,7 +48,7 @@ def _try(model: Model, stream: BaseStream) -> str | None:
 def preflight(model: Model, stream: BaseStream) -> str | None:
     """Refuse a `model` whose user code is at fault. Return the reason, if there is one, why it cannot resume."""
     if model.entry.oracle and not stream.classes:
-        raise InputError(f"{model.label} is told the class, and these documents have none. Give label_field.")
+        raise InputError(f"{model.label} is told the class, and this stream has none. Give label_field.")
     spec = model.spec(len(stream.vocabulary))
     if not model.has_user_code:
         if model.options or model.entry.on_backbone:  # which only the model itself can check

@@ -13,10 +13,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from numba.core import event
-from torch import Tensor
 
 from ..catalogue import Model
 from ..cost import pick_device
@@ -36,7 +35,8 @@ from .logs import Logs, checksum
 from .preflight import has_state
 from .probes import Prober
 from .replay import conditions
-from ..training import learn_model, log_entry, metrics_of
+from .tracking import tracking_metrics
+from ..training import Scored, learn_model, log_entry, metrics_of
 
 # %% ../../nbs/runs/06_recorder.ipynb #94d27c83
 _OUR_LOGS = ("losses", "pieces", "probes")
@@ -69,14 +69,14 @@ class _Journal(ExitStack):
             if self.board:
                 self.board.probe(batches, self.stream.classes, entry["losses"])
 
-    def batch(self, index: int, batch: Batch, loss: float, by_token: Tensor) -> None:
-        self.logs.append("losses", log_entry(self.stream, batch, loss))
+    def batch(self, index: int, step: Scored) -> None:
+        self.logs.append("losses", log_entry(self.stream, step.batch, step.loss, step.accuracy))
         if self.pieces:
-            self.logs.append("pieces", self.pieces(by_token))
+            self.logs.append("pieces", self.pieces(step.by_token))
         for name, entry in _own_entries(self.learner, index).items():
             self.logs.append(name, entry)
         if self.board:
-            self.board.batch(index + 1, loss, batch.label)
+            self.board.batch(index + 1, step.loss, step.batch.label)
         self.probe(index + 1)
 
 # %% ../../nbs/runs/06_recorder.ipynb #80adb8a4
@@ -91,10 +91,7 @@ class Step:
     batch: Batch
 
 
-_Item = TypeVar("_Item")
-
-
-def _timed(steps: Iterator[_Item]) -> Iterator[tuple[_Item, float]]:
+def _timed(steps: Iterator[Scored]) -> Iterator[tuple[Scored, float]]:
     """Each of the `steps`, with the seconds that it took."""
     while True:
         began, compiling = time.perf_counter(), list[float]()
@@ -151,13 +148,13 @@ def _steps(
         if not stream.settled:
             save()
         due, steps = time.monotonic() + interval, _timed(learn_model(model, learner, stream, start))
-        for index, ((batch, loss, by_token), seconds) in enumerate(steps, start):
+        for index, (step, seconds) in enumerate(steps, start):
             position |= {"batches": index + 1, "seconds": position["seconds"] + seconds}
-            journal.batch(index, batch, loss, by_token)
+            journal.batch(index, step)
             if time.monotonic() >= due or index + 1 == stream.settled:
                 due = max(interval, 20 * save()) + time.monotonic()
             try:
-                yield Step(index, loss, learner, model.label, batch)
+                yield Step(index, step.loss, learner, model.label, step.batch)
             except GeneratorExit:  # asked to stop between two batches, so no work need be lost
                 save()
                 raise
@@ -186,6 +183,8 @@ def _finish(folder: Path, stream: BaseStream, measured: dict[str, Any]) -> None:
     if isinstance(stream, DocumentStream):
         write_documents(folder, stream)
         files.append(folder / "documents.csv")
+    if stream.classes and (stored := ModelRun(folder)).has_contexts:
+        metrics = _merged(metrics, tracking_metrics(stored))
     checksums = {path.name: checksum(path) for path in files}
     write_json(folder / "metrics.json", sealed(metrics | measured | {"checksums": checksums}))
 

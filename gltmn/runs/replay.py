@@ -137,7 +137,7 @@ class Mismatch:
 def _losses(model: Model, stream: BaseStream) -> Iterator[float]:
     learner = model.build(len(stream.vocabulary), len(stream.classes))
     with suppress(DivergedError):
-        yield from (loss for _, loss, _ in learn_model(model, learner, stream, checked=False))
+        yield from (step.loss for step in learn_model(model, learner, stream, checked=False))
     yield from repeat(inf)
 
 

@@ -22,6 +22,7 @@ from .checkpoint import load_checkpoint
 from .folder import ModelRun, model_runs, shown
 from .identity import INCIDENTAL, describe
 from .logs import check_logs
+from .migrate_names import old_tokens
 from .replay import replay
 
 # %% ../../nbs/runs/03_resume.ipynb #f4588a9b
@@ -42,7 +43,7 @@ def _stream_changes(old: ModelRun, new: Mapping[str, Any], stream: BaseStream) -
     if changes := _changed(old.config, new, layout):
         return changes
     if problem := stream.change_since(old.config):
-        return _changed(old.config, new, RUN_PARAMETERS - {*INCIDENTAL}) or [problem]
+        return _changed(old.config, new, RUN_PARAMETERS - {*INCIDENTAL}) or [old_tokens(old) or problem]
     return []
 
 
@@ -124,7 +125,7 @@ class Review:
     ) -> None:
         self.folder, self.stream, self.retrain = folder, stream, {*retrain}
         self.afresh, self.appended, self.warnings = list[str](), list[str](), list[str]()
-        self.models, started = {model.label: model for model in models}, model_runs(folder)
+        self.models, started = {m.label: replace(m, features=stream.features) for m in models}, model_runs(folder)
         for old in started:
             if (model := self.models.get(old.name)) and not self._may_retrain(old):
                 self.models[old.name] = _as_begun(model, old, describe(config, model, stream))
