@@ -30,6 +30,7 @@ from .runs.board import check_tensorboard
 from .runs.folder import ModelRun, Run, model_runs, shown
 from .runs.identity import find_run, with_own_stream
 from .runs.lock import lock
+from .runs.news import news
 from .runs.preflight import preflight
 from .runs.probes import Prober
 from .runs.quotes import set_quote
@@ -230,6 +231,7 @@ def run(
         result = Run(plan.folder)
         result.stream, result.reused = plan.stream, [label for label in result.models if label not in trained]
         result.unchecked = [label for label in result.reused if label not in plan.models]
+        result.news = news(result) if trained else []
         if report:
             report_if_possible(plan.folder, partial(_write_report, result))
     if diverged:
