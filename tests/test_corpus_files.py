@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers import BIN, TINY, flags, losses, made_up_text
 
-from gltmn.data.stream import Stream, has_legacy_stream, make_stream
+from gltmn.data.stream import Stream, make_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 
@@ -137,16 +137,16 @@ def test_logs_and_markdown_are_read_where_there_is_no_txt(name, texts):
     assert stream_of("folder").digest() == stream_of(texts).digest()
 
 
-def test_parts_are_read_in_natural_order_and_the_old_order_can_be_had(corpus, texts):
+def test_parts_are_read_in_natural_order_unless_the_files_are_given(corpus, texts):
     config = Config(**TINY, corpus=corpus)
-    assert not has_legacy_stream(config)
     (corpus / "one.txt").unlink()
     (corpus / "one").mkdir()
     first, second = halves(texts["one"])
     for name, text in (("part-2.txt", first), ("part-10.txt", second)):
         (corpus / "one" / name).write_text(text, encoding="utf-8")
-    assert make_stream(config).digest() == stream_of(texts).digest() and has_legacy_stream(config)
-    assert make_stream(config, legacy=True).digest() == stream_of(texts | {"one": second + first}).digest()
+    assert make_stream(config).digest() == stream_of(texts).digest()
+    files = {"one": sorted((corpus / "one").iterdir()), "two": [corpus / "two.txt"]}
+    assert make_stream(config, files).digest() == stream_of(texts | {"one": second + first}).digest()
 
 
 @pytest.mark.parametrize(
