@@ -10,7 +10,6 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from typing import Any
 import pandas as pd
 from IPython.core.getipython import get_ipython
 
-from .config.parameters import Config
+from .config.parameters import PARAMETERS, Config
 from .core.progress import in_live_notebook
 from .errors import unknown
 from .runs.folder import Run, checkout
@@ -53,9 +52,9 @@ def sized(**parameters: Any) -> Config:
 def config_from(names: Mapping[str, Any]) -> Config:
     """The configuration that a notebook's global `names` describe."""
     _check_parameters()
-    return sized(**{parameter.name: names[parameter.name] for parameter in fields(Config) if parameter.name in names})
+    return sized(**{name: names[name] for name in PARAMETERS if name in names})
 
-# %% ../nbs/commands/00_notebook.ipynb #375c9dcb
+# %% ../nbs/commands/00_notebook.ipynb #3e3303a5
 def reports_folder() -> Path:
     """`reports/` of the checkout that the working directory is in, or else of that directory itself."""
     return checkout() / "reports"
@@ -67,23 +66,20 @@ def work_in_checkout() -> None:
         os.chdir(checkout())
 
 
+def _example(name: str, **parameters: Any) -> Run:
+    from gltmn.experiment import run  # here, so that reading a run does not load PyTorch
+
+    usual = {"hidden": 32, "embedding": 32, "out": reports_folder() / name, "retrain": "changed"}
+    return run(sized(**usual | parameters), report=False)
+
+
 def open_or_make(folder: str | Path | None = None, name: str = "example", **changes: Any) -> Run:
     """The run in `folder`, or else a small one with these `changes`, kept under `name`."""
     _check_parameters()
     if folder is not None:
         return Run(str(folder))
-    from gltmn.experiment import run  # here, so that reading a run does not load PyTorch
-
-    small = {
-        "languages": "en,fr,cs",
-        "lam": 5000,
-        "fragments": 36,
-        "period": 5000,
-        "hidden": 32,
-        "embedding": 32,
-        "layers": 1,
-    }
-    return run(sized(**small | {"stm": 5, "max_modules": 9, "out": reports_folder() / name} | changes), report=False)
+    stream = {"languages": "en,fr,cs", "lam": 5000, "fragments": 36}
+    return _example(name, **stream | {"period": 5000, "layers": 1, "stm": 5, "max_modules": 9} | changes)
 
 # %% ../nbs/commands/00_notebook.ipynb #d2dc5958
 def open_documents(folder: str | Path | None = None) -> Run:
@@ -92,11 +88,9 @@ def open_documents(folder: str | Path | None = None) -> Run:
         return open_or_make(folder)
     _check_parameters()
     from gltmn.data.builtin import word_lines
-    from gltmn.experiment import run
 
     lines = word_lines(["en", "cs", "ru"])
     visits = [("en", 90), ("cs", 70), ("en", 40), ("cs", 60), ("ru", 50), ("en", 80), ("ru", 20), ("cs", 50)]
     table = pd.DataFrame({"text": [line for language, days in visits for line in islice(lines[language], days)]})
     table["date"] = pd.date_range("2024-01-01", periods=len(table))
-    out = reports_folder() / "example-documents"
-    return run(sized(corpus=table, time_field="date", hidden=32, embedding=32, out=out), report=False)
+    return _example("example-documents", corpus=table, time_field="date")

@@ -7,29 +7,45 @@ import shutil
 import subprocess
 import threading
 import time
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
+import nbformat
 import pytest
 import torch
-from helpers import BIN, ROOT, TINY
+from helpers import BIN, ROOT, TINY, made_up_text
 from playwright.sync_api import expect
 
+from gltmn.analysis.visits import context_visits
+from gltmn.data.builtin import word_lines
+from gltmn.data.stream import make_stream
 from gltmn.experiment import Config, run
 from gltmn.explorer.app import Explorer
 from gltmn.extend import Learner, model
+from gltmn.notebook import reports_folder
 from gltmn.runs.folder import Run
 
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=60_000)
 FROZEN = '.module[style*="--shelf:1"] i:visible'
+FITS = """[...document.querySelectorAll(".jp-OutputArea :is(button, select, img)")].every(
+    one => one.getBoundingClientRect().right <= innerWidth)"""
 
 
 @pytest.fixture
-def lab(finished, tmp_path):
-    shutil.copy(ROOT / "nbs/explore.ipynb", ".")
-    shutil.copytree(finished.path, Path("reports", finished.name))
+def awkward():
+    """A run whose class and folder names are markup and mathematics, with its corpus still there."""
+    Path("texts").mkdir()
+    for name, letters in {"<img src=x onerror=alert(1)>": "abc<", "$x^$ & _日本語 {{7*7}}": "def$"}.items():
+        Path("texts", f"{name}.txt").write_text(made_up_text(letters, 0), encoding="utf-8")
+    return run(Config(**TINY, corpus="texts", models="gltmn", out="reports/<b>run & 'co'"), report=False)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    Path("settings.ini").touch(), Path("nbs").mkdir()
+    shutil.copy(ROOT / "nbs/explore.ipynb", "nbs")
     folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     options = [
         "--no-browser",
@@ -49,7 +65,7 @@ def lab(finished, tmp_path):
             assert server.poll() is None
             time.sleep(0.1)
         about = json.loads(Path(str(found[0]).replace("-open.html", ".json")).read_text())
-        yield f"http://127.0.0.1:{about['port']}/lab/tree/explore.ipynb?token={about['token']}"
+        yield f"http://127.0.0.1:{about['port']}/lab/tree/nbs/explore.ipynb?token={about['token']}"
     finally:
         server.terminate()
         server.wait()
@@ -62,69 +78,63 @@ def wait_for_kernel(page):
     )
 
 
-def test_the_explorer(lab, browser, finished):
-    page = browser.new_page(viewport={"width": 1280, "height": 1400})
+def test_the_explorer(lab, browser, awkward):
+    page = browser.new_page(viewport={"width": 1000, "height": 1400})
     page.goto(lab)
     wait_for_kernel(page)
-    throttle = partial(page.context.new_cdp_session(page).send, "Emulation.setCPUThrottlingRate")
-    throttle({"rate": 4})
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-    panel = page.locator(".widget-tab-contents")
-
-    def open_tab(name):
-        page.locator(".widget-tab-bar .lm-TabBar-tab", has_text=name).click()
+    panel = page.locator(".gltmn-panel")
 
     def press(name):
-        page.get_by_role("button", name=name, exact=True).last.click()
+        page.locator(".jp-OutputArea").get_by_role("button", name=name).last.click()
 
     # Scrub: at the end, the text is the last batch's, and LTM is no longer empty.
     expect(panel).to_contain_text("Batch 0, fragment 0")
     expect(panel.locator(".module i").first).to_be_visible()
-    last = len(finished.text) - 1
-    readout = panel.locator(".widget-readout").first
+    stream = make_stream(Config(**TINY, corpus="texts"))
+    last, readout = len(stream) - 1, panel.locator(".widget-readout").first
     readout.fill(str(last))
     readout.press("Enter")
-    expect(panel).to_contain_text(f"Batch {last}, fragment 23, class {finished.first.log['domain_name'].iloc[-1]}")
-    expect(panel).to_contain_text(finished.text[-1].replace("\n", " ¶ "))
+    expect(panel).to_contain_text(f"Batch {last}, fragment 5, class {awkward.first.log['domain_name'].iloc[-1]}")
+    expect(panel).to_contain_text(stream.vocabulary.decode(stream[last].targets[:, 0].tolist()).replace("\n", " ¶ "))
     expect(panel.locator(FROZEN)).to_have_count(2)
-    throttle({"rate": 1})
 
-    open_tab("Sample")
+    # After a reload the pictures come back, and everything below still answers.
+    page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    page.reload()
+    expect(panel).to_contain_text(f"Batch {last}, fragment 5")
+    expect(panel.locator('.module[style*="--shelf:1"]').first).to_be_attached()
+
+    press("Sample")
     press("Write")
-    expect(panel.locator(".gltmn-sample")).to_contain_text(finished.classes)
+    expect(panel.locator(".gltmn-sample")).to_contain_text(awkward.classes)
 
-    # New run: it draws as it goes, stops when asked, and a short one joins the list.
-    open_tab("New run")
-    panel.get_by_label("fragments").fill("600")
-    panel.get_by_label("period").fill("1000")
+    # New run: it draws as it goes, stops when asked, and a short one joins the list and is chosen.
+    press("New run")
+    for name, value in {"languages": "en,cs", "lam": "1000", "fragments": "600", "period": "400"}.items():
+        panel.get_by_label(name).fill(value)
     page.get_by_role("button", name="Start", exact=True).dblclick()
-    expect(panel).to_contain_text(re.compile(r"Batch \d+ of 15000"))
+    expect(panel).to_contain_text(re.compile(r"Batch \d+ of 3000"))
     expect(panel.locator(FROZEN).first).to_be_visible()
     press("Stop")
     expect(panel).to_contain_text("Stopped")
     assert len(list(Path("reports").glob("words-*/gltmn/checkpoint.safetensors"))) == 1
-    panel.get_by_label("fragments").fill("6")
+    panel.get_by_label("fragments").fill("4")
     press("Start")
-    expect(panel).to_contain_text("Finished")
+    expect(panel).to_contain_text("Finished: reports/words-")
 
-    open_tab("Compare")
-    expect(panel.locator("select[multiple] option")).to_have_count(2)
+    press("Compare")
+    expect(panel.locator("select[multiple] option:checked")).to_have_text([re.compile("^reports/words-")])
     panel.locator("select[multiple]").select_option(index=[0, 1])
     expect(panel.locator("table").last).to_contain_text("gltmn (run 2)")
     expect(panel).to_contain_text("not comparable")
     expect(panel.locator("img")).to_have_count(4)
     expect(panel.locator("h4").last).to_have_text("Loss along the stream, run 2")
 
-    # The pictures come back after a reload. On a busy machine JupyterLab may itself give up on restoring widgets.
-    open_tab("Scrub")
-    page.evaluate("jupyterapp.commands.execute('docmanager:save')")
-    expect(page.get_by_text("Saving completed")).to_be_visible()
-    for _ in range(4):
-        page.reload()
-        with suppress(AssertionError):
-            expect(panel).to_contain_text(f"Batch {last}, fragment 23", timeout=30_000)
-            break
-    expect(panel.locator('.module[style*="--shelf:1"]').first).to_be_attached()
+    # On a phone, no control is cut off.
+    page.evaluate("jupyterapp.commands.execute('application:toggle-left-area')")
+    page.set_viewport_size({"width": 390, "height": 1400})
+    page.wait_for_function(FITS)
     page.close()
 
 
@@ -135,13 +145,14 @@ def test_refresh_shows_what_is_there_now(corpus):
     explorer.runs.value = Path("reports/a")
     run(replace(first, models="gltmn"), report=False)
     shutil.rmtree("reports/b")
-    Path("reports/a/text.json").unlink()
+    assert "corpus is gone" not in explorer.scrub.text.value and not Path("reports/a/text.json").exists()
+    (corpus / "one.txt").write_text(made_up_text("other", 0))
     explorer.refresh()
     assert [path for _, path in explorer.runs.options] == [Path("reports/a")]
     assert (explorer.models.options, explorer.models.value) == (("gltmn", "lstm"), "lstm")
 
     explorer.models.value = "gltmn"
-    assert "no text.json" in explorer.scrub.text.value and "STM" in explorer.scrub.figures.value
+    assert "corpus is gone or has changed" in explorer.scrub.text.value and "STM" in explorer.scrub.figures.value
     assert explorer.sample.model.name == "gltmn"
 
     Path("reports/a/lstm/losses.jsonl").write_text("")
@@ -212,3 +223,41 @@ def test_a_live_run_shows_its_notes_its_warnings_and_its_crash():
     assert not live.start.disabled and "Documents: 100" in live.notes.value and "null or empty: 1" in live.notes.value
     assert "hidden has no effect" in live.notes.value and "cannot resume" in live.notes.value
     assert "period" not in live.notes.value and "data_dir" not in live.notes.value
+
+
+def test_compare_follows_the_chosen_run_and_contexts_have_a_tab(corpus):
+    run(Config(**TINY, corpus=corpus, models="lstm", out="reports/classes"), report=False)
+    lines = word_lines(["en", "ru"])
+    documents = [line for language in ("en", "ru", "en", "ru") for line in islice(lines[language], 80)]
+    found = run(Config(corpus=documents, models="ngram,gltmn-hybrid", hidden=8, out="reports/documents"), report=False)
+    explorer = Explorer()
+    explorer.tabs.value = "Contexts"
+    table = context_visits(found["gltmn-hybrid"])
+    assert explorer.models.value == "ngram" and len(table) == 2 and "Visits" in explorer.contexts.value
+    assert all(words[0] in explorer.contexts.value for words in table["words"])
+
+    explorer.runs.value = Path("reports/classes")
+    assert "No model in this run tracks contexts" in explorer.contexts.value
+    explorer.tabs.value = "Compare"
+    assert "lstm" in explorer.compare.page.value and "ngram" not in explorer.compare.page.value
+    explorer.runs.value = Path("reports/documents")
+    assert "ngram" in explorer.compare.page.value
+
+
+def test_the_tours_model_can_be_edited_and_its_run_is_in_the_explorer(corpus, monkeypatch):
+    Path("settings.ini").touch(), Path("nbs").mkdir()
+    monkeypatch.chdir("nbs")
+    monkeypatch.setattr("gltmn.notebook.in_live_notebook", lambda: True)
+    monkeypatch.setattr("gltmn.notebook.sized", lambda **given: Config(**given | TINY, corpus=corpus))
+    monkeypatch.setattr("gltmn.experiment.run", partial(run, report=False))
+    cells = [cell.source for cell in nbformat.read(ROOT / "nbs/index.ipynb", 4).cells if cell.cell_type == "code"]
+    (learner,), (training,) = ([cell for cell in cells if code in cell] for code in ("class Fading", "mine = run("))
+    names, results = {"__name__": "__main__"}, []
+    exec("\n".join([*(cell for cell in cells if cell.startswith(("from ", "import "))), cells[1]]), names)
+    for code in (learner, learner.replace("+ 0.03", "+ 1.0")):
+        exec(f"{code}\n{training.partition('assert')[0]}", names)
+        results.append(names["mine"].table()["perplexity"])
+    assert (results[0] != results[1]).to_dict() == {"gltmn": False, "fading": True, "leaky": True}
+
+    monkeypatch.chdir(corpus.parent / "nbs")
+    assert "leaky" in Explorer(reports_folder()).models.options
