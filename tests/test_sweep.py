@@ -35,7 +35,7 @@ from gltmn.trials.workers import Pool, local_pool
 @pytest.fixture(scope="module")
 def cluster():
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=0, **loopback) as cluster:
+    with LocalCluster(n_workers=1, threads_per_worker=2, memory_limit=0, **loopback) as cluster:
         yield cluster
 
 
@@ -75,26 +75,6 @@ def test_transfer_is_chosen_high_and_a_null_metric_has_its_own_count(cluster, co
 
     result.table.loc[reported.index[0], "forgetting"] = None
     assert "(1 of 2 seeds)" in result.summary()
-
-
-def test_a_killed_worker_costs_nothing(cluster, corpus):
-    settings = TINY | {"corpus": corpus, "models": "gltmn", "rows": 1, "steps": 4, "fragments": 2, "period": 60}
-    config = Config(**settings, dropout=0.2, checkpoint_seconds=0, out="sweep")
-    with Client(cluster, set_as_default=False) as client, ThreadPoolExecutor() as threads:
-        (victim, _) = client.run(os.getpid).values()
-        future = threads.submit(sweep, config, seeds="0,1", scheduler=cluster.scheduler_address, report=False)
-        while not future.done():
-            busy = [file.path for file in psutil.Process(victim).open_files() if file.path.endswith("losses.jsonl")]
-            if busy and Path(busy[0]).read_bytes().count(b"\n") > 20:
-                break
-            time.sleep(0.005)
-        os.kill(victim, signal.SIGKILL)
-        assert not Path(busy[0]).with_name("metrics.json").exists()
-        result = future.result()
-    assert result.failures.empty and len(result.table) == 2
-    for trial in result.table.itertuples():
-        whole = run(Config(**settings, dropout=0.2, seed=trial.seed), report=False)
-        assert losses(result.path / trial.run / "gltmn") == losses(whole["gltmn"].path)
 
 
 def test_what_is_registered_reaches_the_workers(cluster, texts):
@@ -311,3 +291,23 @@ def test_a_backbones_relative_path_reaches_workers_that_work_elsewhere(monkeypat
     sizes = {"steps": 1, "lookback": 20, "device": "cpu"}
     config = Config(corpus=["abc abd", "abe"], backbone=save_backbone("backbone"), models="frozen", **sizes)
     assert sweep(config, seeds=0, scheduler="elsewhere", report=False).table["bits_per_byte"].notna().all()
+
+
+def test_a_killed_worker_costs_nothing(cluster, corpus):
+    settings = TINY | {"corpus": corpus, "models": "gltmn", "rows": 1, "steps": 4, "fragments": 2, "period": 60}
+    config = Config(**settings, dropout=0.2, checkpoint_seconds=0, out="sweep")
+    with Client(cluster, set_as_default=False) as client, ThreadPoolExecutor() as threads:
+        (victim,) = client.run(os.getpid).values()
+        future = threads.submit(sweep, config, seeds="0,1", scheduler=cluster.scheduler_address, report=False)
+        while not future.done():
+            busy = [file.path for file in psutil.Process(victim).open_files() if file.path.endswith("losses.jsonl")]
+            if busy and Path(busy[0]).read_bytes().count(b"\n") > 20:
+                break
+            time.sleep(0.005)
+        os.kill(victim, signal.SIGKILL)
+        assert not Path(busy[0]).with_name("metrics.json").exists()
+        result = future.result()
+    assert result.failures.empty and len(result.table) == 2
+    for trial in result.table.itertuples():
+        whole = run(Config(**settings, dropout=0.2, seed=trial.seed), report=False)
+        assert losses(result.path / trial.run / "gltmn") == losses(whole["gltmn"].path)
