@@ -47,16 +47,17 @@ def _reproduce(config: Config, **options: Any) -> None:
 def _report(runs: list[str], **options: Any) -> None:
     from gltmn.report.page import write_report
     from gltmn.report.sweep import write_sweep_report
-    from gltmn.runs.folder import locate
+    from gltmn.runs.folder import locate, shown
 
     is_sweep = len(runs) == 1 and (locate(runs[0]) / "sweep.json").exists()
-    print(f"Report: {write_sweep_report(runs[0], options.get('out')) if is_sweep else write_report(runs, **options)}")
+    print(f"Report: {shown(write_sweep_report(runs[0], **options) if is_sweep else write_report(runs, **options))}")
 
 
 def _export(**options: Any) -> None:
     from gltmn.report.export import export
+    from gltmn.runs.folder import shown
 
-    print(*export(**options), sep="\n")
+    print(*map(shown, export(**options)), sep="\n")
 
 
 def _score(log: str, first_fragment: int | None = None, as_json: bool = False) -> None:
@@ -124,7 +125,7 @@ def _add_parameters(parser: argparse.ArgumentParser) -> None:
 def _add_sweeps(sweep: argparse.ArgumentParser, reproduce: argparse.ArgumentParser) -> None:
     _flag(sweep, "grid", "like lr=1e-3,3e-3 stm=4,8, or appendix", nargs="+", action="extend")
     _flag(sweep, "dev_seeds", "choose each model's settings on these seeds, and report only those")
-    _flag(sweep, "choose_by", "the metric that chooses (default: perplexity)")
+    _flag(sweep, "choose_by", "the metric that chooses (default: perplexity, or accuracy on examples)")
     _flag(reproduce, "news", "the multilingual corpus (default: download news)")
     _flag(reproduce, "domains", "the multi-domain corpus (default: download domains)")
     _flag(reproduce, "columns", "some of news-10k,news-100k,domains-10k,domains-20k (default: all)")

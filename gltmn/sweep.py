@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['sweep', 'Sweep']
 
-# %% ../nbs/experiments/03_sweeps.ipynb #066514ed
+# %% ../nbs/experiments/03_sweeps.ipynb #683b4a38
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -15,189 +16,117 @@ from typing import Any
 
 import pandas as pd
 
-from .catalogue import load_plugins, resolve
+from .catalogue import load_plugins
 from .config.parameters import AUTO, Config
-from .config.presets import BUILT_IN
-from .config.values import split_list
 from .core.progress import say, warn
-from .cost import Cost, check_cost, pick_device
-from .data.batches import BaseStream
+from .cost import check_cost, pick_device
 from .data.stream import make_stream
 from .errors import InputError, unknown
 from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible, unread_warnings
-from .metrics import FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, compute_metrics, metric_names
-from .runs.folder import ModelRun
+from .metrics import ALL_METRICS, HIGHER_IS_BETTER, PROBE_METRICS, TRACKING, decimals, stream_metrics
+from .runs.folder import shown
 from .runs.forgetting import probe_metrics
-from .runs.identity import find_run, find_sweep
+from .runs.identity import find_sweep
 from .runs.lock import lock
 from .runs.preflight import preflight
 from .runs.probes import probe_times
-from .runs.resume import Review, set_aside
-from .runs.sweep import Sweep, save_sweep
+from .runs.sweep import Sweep, save_sweep, set_sweep_quote, sweep_quote
 from .trials.grid import Candidate, Grid, candidates, read_grids, read_seeds, stream_key, sweep_identity
+from .trials.trial import Trial, Trials
 
 # %% ../nbs/experiments/03_sweeps.ipynb #becce6fb
 _all_ = ["Sweep"]
 
-# %% ../nbs/experiments/03_sweeps.ipynb #6605079d
-@dataclass
-class _Trial:
-    stage: str
-    candidate: Candidate
-    config: Config
-    stream: BaseStream  # of the same text, with any seed
-    cost: Cost
-    error: str | None = None
-
-    @property
-    def folder(self) -> Path:
-        return Path(self.config.out)
-
-    def metrics(self) -> dict[str, Any]:
-        folder = self.folder / self.candidate.model.label
-        if not (folder / "metrics.json").exists():
-            return {}
-        stored = ModelRun(folder)
-        return {} if stored.ordered and stored.config["stream_tokens"] < self.stream.tokens else stored.metrics
+# %% ../nbs/experiments/03_sweeps.ipynb #fb9673c8
+def _metric(trial: Trial, choose_by: str) -> str:
+    if choose_by != AUTO:
+        return choose_by
+    return "accuracy" if trial.stream.features else "perplexity"
 
 
-def _metrics(trial: _Trial) -> list[str]:
-    in_bytes = trial.stream.vocabulary.level in ("byte", "subword")
-    return metric_names(bool(trial.stream.classes), in_bytes, probed=bool(trial.config.probe_every))
-
-
-def _absolute(config: Config) -> Config:
-    """`config` for a worker, which may have another working directory."""
-
-    def absolute(path: Any) -> str:
-        return str(Path(path).expanduser().absolute())
-
-    paths: dict[str, Any] = {"out": absolute(config.out), "data_dir": absolute(config.data_dir)}
-    if isinstance(config.corpus, str) and config.corpus not in BUILT_IN:
-        paths["corpus"] = absolute(config.corpus)
-    if config.backbone and Path(config.backbone).expanduser().is_dir():  # and not a name on the Hub
-        paths["backbone"] = absolute(config.backbone)
-    plugins = [absolute(name) if name.endswith(".py") else name for name in split_list(config.plugins)]
-    return replace(config, **paths, plugins=",".join(plugins), retrain="")
-
-
-class _Trials:
-    """Makes the trials of the sweep in `folder`, reading each text once."""
-
-    def __init__(self, folder: Path, halves: bool) -> None:
-        self.folder, self.halves = folder, halves
-        self._streams: dict[Hashable, BaseStream] = {}
-
-    def make(self, stage: str, candidate: Candidate, seed: int) -> _Trial:
-        changes: dict[str, Any] = {"seed": seed, "out": AUTO}
-        if self.halves and candidate.config.split == AUTO and not candidate.config.ordered:
-            changes["split"] = "dev" if stage == "dev" else "test"
-        configs, model = (
-            [replace(config, **changes) for config in (candidate.config, *candidate.spellings)],
-            candidate.model,
-        )
-        if (key := (stream_key(configs[0]), seed if configs[0].blur else None)) not in self._streams:
-            self._streams[key] = make_stream(configs[0])
-        root = self.folder / "runs" / model.label
-        identity = [[model.entry.name, model.choice.options]] if str(model.choice) != model.entry.name else []
-        found = [(config, *find_run(config, self._streams[key], root, *identity)) for config in configs]
-        config, folder, stream = next((one for one in found if one[1].exists()), found[0])
-        cost = resolve(replace(configs[0], device="cpu")).cost(stream) or Cost()
-        return _Trial(stage, candidate, _absolute(replace(config, out=folder)), stream, cost)
-
-# %% ../nbs/experiments/03_sweeps.ipynb #32494b84
-def _best(trials: list[_Trial], metric: str) -> Candidate | None:
-    scores: dict[int, list[Any]] = {}
+def _best(trials: list[Trial], choose_by: str) -> Candidate | None:
+    scores, metric = dict[int, list[Any]](), _metric(trials[0], choose_by)
     for trial in trials:
-        scores.setdefault(id(trial.candidate), []).append(trial.metrics().get(metric))
+        scores.setdefault(id(trial.candidate), []).append(trial.metrics.get(metric))
     whole = [trial.candidate for trial in trials if None not in scores[id(trial.candidate)]]
+    if not whole:
+        warn(f"{trials[0].model.label} is not reported: none of its settings gave a {metric} with every dev seed.")
     best = max if metric in HIGHER_IS_BETTER else min
     return best(whole, key=lambda candidate: fmean(scores[id(candidate)]), default=None)
 
-# %% ../nbs/experiments/03_sweeps.ipynb #5569273e
-def _check_choosable(trial: _Trial, metric: str) -> None:
-    if metric not in _metrics(trial):
+# %% ../nbs/experiments/03_sweeps.ipynb #7df2fabf
+def _check_choosable(trial: Trial, metric: str) -> None:
+    if metric not in trial.metric_names:
         advice = "Give probe_every, or choose" if metric in PROBE_METRICS else "Choose"
-        raise InputError(f"This stream has no {metric}. {advice} by one of: {', '.join(_metrics(trial))}.")
-    if metric in ("perplexity", "bits_per_byte"):
+        if metric in TRACKING:
+            advice = "That takes a model with a tracker, and a stream with labels. Choose"
+        names = ", ".join(trial.metric_names)
+        raise InputError(f"{trial.model.label} has no {metric} on this stream. {advice} by one of: {names}.")
+    if metric in ("perplexity", "bits_per_byte", "accuracy", *TRACKING):
         return
-    stream = trial.stream if trial.stream.ordered else make_stream(trial.config)
+    stream = trial.stream if trial.stream.grows else make_stream(trial.config)
     if metric in PROBE_METRICS:
         zeros = pd.DataFrame(0.0, probe_times(stream, trial.config.probe_every), stream.classes)
         found = probe_metrics(zeros, stream.labels)
     else:
-        found = compute_metrics(pd.DataFrame({"loss": 0.0, "domain_name": stream.labels, "sequence": stream.fragments}))
+        zeros = pd.DataFrame({"loss": 0.0, "accuracy": 0.0, "domain_name": stream.labels, "sequence": stream.fragments})
+        found = stream_metrics(zeros, stream.tokens, stream.steps * stream.rows, labelled=True, size=None)
     if reason := found["reasons"].get(metric):
         raise InputError(f"Cannot choose by {metric}, because with seed {trial.config.seed} {reason}.")
 
-# %% ../nbs/experiments/03_sweeps.ipynb #7ce43844
+# %% ../nbs/experiments/03_sweeps.ipynb #b5d3c982
 _NOT_SHARED = "Its worker finished, but the result is not here. Do the workers share this file system?"
 
 
-def _review(trials: list[_Trial], retrain: list[str], local: bool) -> None:
-    """Hold stored trials to the rules of a run: refuse one whose code has changed, unless it is to be retrained."""
-    stored, streams, reviews = [trial for trial in trials if trial.folder.exists()], dict[Hashable, BaseStream](), []
-    for trial in stored:
-        config = trial.config if local else replace(trial.config, device="cpu")
-        if (key := (stream_key(config), config.seed)) not in streams:  # a replay needs the stream of the trial's seed
-            streams[key] = trial.stream if trial.stream.grows else find_run(config, make_stream(config))[1]
-        reviews.append(Review(trial.folder, [resolve(config)], config, streams[key], retrain))
-    for warning in dict.fromkeys(warning for one in reviews for warning in one.warnings):
-        warn(warning)
-    for trial, one in zip(stored, reviews, strict=True):
-        if one.afresh:
-            with lock(trial.folder):
-                set_aside(trial.folder, one.afresh)
-
-# %% ../nbs/experiments/03_sweeps.ipynb #29074277
+@dataclass
 class _Runner:
-    def __init__(
-        self, folder: Path, about: dict[str, Any], scheduler: str | None, workers: int | None, retrain: list[str]
-    ) -> None:
-        self.folder, self.about, self.scheduler, self.workers, self.retrain = folder, about, scheduler, workers, retrain
-        self.rows: list[dict[str, Any]] = []
+    """Trains stages of a sweep, and keeps its table."""
 
-    def _row(self, trial: _Trial) -> dict[str, Any]:
-        metrics = trial.metrics()
-        return (
-            {"stage": trial.stage} | trial.candidate.labels(self.about["varied"]) | {"seed": trial.config.seed}
-            | {name: metrics.get(name) for name in (*_metrics(trial), "tokens_per_second")}
-            | {name: metrics[name] for name in FOOTPRINT if name in metrics}
-            | {"error": trial.error, "run": trial.folder.relative_to(self.folder.absolute()).as_posix()}
-        )  # fmt: skip
+    trials: Trials
+    about: dict[str, Any]
+    retrain: list[str]
+    scheduler: str | None
+    workers: int | None
+    rows: dict[int, dict[str, Any]] = field(default_factory=dict)  # by the id of the trial
+    reused: dict[str, str] = field(default_factory=dict)
 
-    def run(self, trials: list[_Trial]) -> None:
+    def _save(self, trials: list[Trial]) -> None:
+        self.rows |= {id(trial): trial.row(self.about["varied"]) for trial in trials}
+        save_sweep(self.trials.folder, self.about, list(self.rows.values()))
+
+    def _pool(self, trials: list[Trial]) -> AbstractContextManager[Any]:
         from gltmn.trials.workers import existing_pool, local_pool  # here, because Dask is slow to import
 
+        if self.scheduler:
+            return existing_pool(self.scheduler)
+        return local_pool(trials[0].config.device, self.workers, len(trials), max(one.cost.memory for one in trials))
+
+    def run(self, trials: list[Trial]) -> None:
         if not trials:
             return
-        _review(trials, self.retrain, local=not self.scheduler)
-        rows = {len(self.rows) + number: trial for number, trial in enumerate(trials)}
-        self.rows += map(self._row, trials)
-        missing = sorted(
-            (n for n in rows if not rows[n].metrics()), key=lambda n: -len(rows[n].stream) * rows[n].cost.flops
-        )
-        save_sweep(self.folder, self.about, self.rows)
-        say(f"{trials[0].stage}: {len(missing)} of {len(trials)} trials to run, into {self.folder}")
+        self.trials.reuse(trials, self.retrain)
+        self.reused |= {trial.name: trial.result.provenance for trial in trials if trial.result}
+        missing = sorted((one for one in trials if not one.result), key=lambda one: -len(one.stream) * one.cost.flops)
+        self._save(trials)
+        say(f"{trials[0].stage}: {len(missing)} of {len(trials)} trials to run, into {shown(self.trials.folder)}")
         if not missing:
             return
-        memory, device = max(rows[n].cost.memory for n in missing), trials[0].config.device
-        with (
-            existing_pool(self.scheduler)
-            if self.scheduler
-            else local_pool(device, self.workers, len(missing), memory) as pool
-        ):
-            for done, (number, error) in enumerate(pool.train([rows[n].config for n in missing]), 1):
-                trial = rows[missing[number]]
-                error = trial.error = error or (None if trial.metrics() else _NOT_SHARED)
-                row = self.rows[missing[number]] = self._row(trial)
-                save_sweep(self.folder, self.about, self.rows)
-                who = " ".join(filter(None, (row["stream"], row["model"], row["settings"], f"seed={row['seed']}")))
-                shown = (f"{name} {row[name]:.2f}" for name in _metrics(trial)[:2] if row[name] is not None)
-                outcome = f"failed: {error}" if error else ", ".join(shown)
-                say(f"[{done}/{len(missing)}] {who}: {outcome}")
+        with self._pool(missing) as pool:
+            for done, (number, error) in enumerate(pool.train([trial.config for trial in missing]), 1):
+                trial = missing[number]
+                if not error:
+                    trial.collect()
+                trial.error = error or (None if trial.result else _NOT_SHARED)
+                self._save([trial])
+                say(f"[{done}/{len(missing)}] {_outcome(self.rows[id(trial)], trial.metric_names[:2])}")
 
-# %% ../nbs/experiments/03_sweeps.ipynb #51e91e14
+
+def _outcome(row: dict[str, Any], metrics: list[str]) -> str:
+    who = " ".join(filter(None, (row["stream"], row["model"], row["settings"], f"seed={row['seed']}")))
+    figures = ", ".join(f"{name} {row[name]:.{decimals(name)}f}" for name in metrics if row[name] is not None)
+    return f"{who}: failed: {row['error']}" if row["error"] else f"{who}: {figures}"
+
+# %% ../nbs/experiments/03_sweeps.ipynb #a54a0106
 def _check_options(
     config: Config, seeds: list[int], dev_seeds: list[int], choose_by: str, scheduler: str | None, workers: int | None
 ) -> None:
@@ -205,12 +134,10 @@ def _check_options(
         raise InputError("A sweep takes seeds, such as 0,1,2, and no seed.")
     if shared := sorted(set(seeds) & set(dev_seeds)):
         raise InputError(f"Seed {shared[0]} is in both seeds and dev_seeds. Settings must be chosen on other streams.")
-    if choose_by not in (known := metric_names(labelled=True, in_bytes=True, probed=True)):
-        raise unknown("metric", choose_by, known)
+    if choose_by not in (AUTO, *ALL_METRICS):
+        raise unknown("metric", choose_by, ALL_METRICS)
     if workers is not None and (scheduler or type(workers) is not int or not 1 <= workers <= 1024):
-        raise InputError(
-            f"workers is for a local cluster, and must be a whole number from 1 to 1024. It is {workers!r}."
-        )
+        raise InputError(f"workers is for a local cluster, and must be a whole number from 1 to 1024, not {workers!r}.")
 
 
 def _check_folder(folder: Path) -> None:
@@ -219,25 +146,24 @@ def _check_folder(folder: Path) -> None:
     elif strangers := [path for name in ("report.html", "results.csv") for path in folder.glob(name)]:
         raise InputError(f"{strangers[0]} is not part of a sweep, and is in the way. Choose another out.")
 
-# %% ../nbs/experiments/03_sweeps.ipynb #3240779d
-def _check_trials(config: Config, trials: list[_Trial], local: bool) -> None:
+
+def _check_trials(config: Config, trials: list[Trial], local: bool) -> None:
     """Refuse what cannot run, and then warn of what is probably a mistake. There is a trial for each candidate."""
-    models = [trial.candidate.model for trial in trials]
-    for trial, model in zip(trials, models, strict=True) if local else ():
-        check_cost(model.label, trial.cost, len(trial.stream), pick_device(config.device), model.limits)
+    for trial in trials if local else ():
+        check_cost(trial.model.label, trial.cost, len(trial.stream), pick_device(config.device), trial.model.limits)
     given = [*config.changes(), *(name for t in trials for spelt in t.candidate.spellings for name in spelt.changes())]
-    warnings = unread_warnings(dict.fromkeys(given), models)
+    warnings = unread_warnings(dict.fromkeys(given), [trial.candidate.model for trial in trials])
     for trial in {id(trial.stream): trial for trial in trials}.values():
-        check_extras(resolve(replace(trial.config, device="cpu")), trial.stream)
-    for trial in {trial.candidate.model.label: trial for trial in trials}.values():
-        model = resolve(replace(trial.config, device=config.device if local else "cpu"))
-        warnings += model_warnings(model, trial.stream)
-        if local and (reason := preflight(model, trial.stream)):
-            warnings.append(f"{model.label} cannot resume, and a trial that is stopped starts over: {reason}.")
+        check_extras(trial.model, trial.stream)
+        warnings += [note.removeprefix("Warning: ") for note in trial.stream.notes if note.startswith("Warning: ")]
+    for label, trial in {trial.model.label: trial for trial in trials}.items():
+        warnings += model_warnings(trial.model, trial.stream)
+        if local and (reason := preflight(trial.model, trial.stream)):
+            warnings.append(f"{label} cannot resume, and a trial that is stopped starts over: {reason}.")
     for warning in dict.fromkeys(warnings):
         warn(warning)
 
-
+# %% ../nbs/experiments/03_sweeps.ipynb #1ede2c2d
 def _about(config: Config, grids: list[dict[str, list[Any]]], everyone: list[Candidate]) -> dict[str, Any]:
     """What `sweep.json` says of the grids and the models."""
     given = {name: value for name, value in config.changes().items() if name != "retrain"}
@@ -251,19 +177,26 @@ def _about(config: Config, grids: list[dict[str, list[Any]]], everyone: list[Can
     }
 
 
+def _rivals(everyone: list[Candidate]) -> list[list[Candidate]]:
+    groups: dict[Hashable, list[Candidate]] = {}
+    for candidate in everyone:
+        groups.setdefault((stream_key(candidate.config), candidate.model.label), []).append(candidate)
+    return list(groups.values())
+
+
 def _write_report(folder: Path) -> None:
     from gltmn.report.sweep import write_sweep_report  # here, so that a bare GPU node can train
 
     write_sweep_report(folder)
 
-# %% ../nbs/experiments/03_sweeps.ipynb #e2f3399f
+# %% ../nbs/experiments/03_sweeps.ipynb #1b78bdda
 def sweep(
     config: Config | None = None,
     grid: Grid | None = None,
     *,
     seeds: str | int | Iterable[int] = "0,1,2",
     dev_seeds: str | int | Iterable[int] | None = None,
-    choose_by: str = "perplexity",
+    choose_by: str = AUTO,
     scheduler: str | None = None,
     workers: int | None = None,
     report: bool = True,
@@ -275,30 +208,31 @@ def sweep(
     load_plugins(config.plugins)
     everyone = candidates(config, grids, len(dev_seeds or seeds))
     retrain = labels_to_retrain(config, {candidate.model.label for candidate in everyone})
-    folder = find_sweep(config, sweep_identity(config, grids), _about(config, grids, everyone))
+    about = _about(config, grids, everyone)
+    folder = find_sweep(config, sweep_identity(config, grids), about)
 
-    trials, rivals = _Trials(folder, halves=bool(dev_seeds)), dict[tuple[Hashable, str], list[Candidate]]()
-    for number, candidate in enumerate(everyone):
-        key = (stream_key(candidate.config), candidate.model.label) if dev_seeds else (number, "")
-        rivals.setdefault(key, []).append(candidate)
-    contests = {
-        key: [trials.make("dev", candidate, seed) for candidate in group for seed in dev_seeds]
-        for key, group in rivals.items()
-        if len(group) > 1
-    }
-    for trial in {(key[0], one.config.seed): one for key, contest in contests.items() for one in contest}.values():
-        _check_choosable(trial, choose_by)
-    if any(contest[0].stream.ordered for contest in contests.values()):
-        warn("Documents have no dev half, so settings are chosen on the very text that is reported.")
-    _check_trials(config, [trials.make("report", one, seeds[0]) for one in everyone], local=not scheduler)
+    quote = sweep_quote(folder) if config.quote == AUTO else config.quote
+    trials = Trials(folder, "cpu" if scheduler else config.device, quote, halves=bool(dev_seeds))
+    groups = _rivals(everyone) if dev_seeds else [[candidate] for candidate in everyone]
+    contests = [
+        [trials.make("dev", one, seed) for one in group for seed in dev_seeds if len(group) > 1] for group in groups
+    ]
+    for trial in (trial for contest in contests for trial in contest[: len(dev_seeds)]):
+        _check_choosable(trial, _metric(trial, choose_by))
+    samples = [trials.make("report", candidate, seeds[0]) for candidate in everyone]
+    _check_trials(config, samples, local=not scheduler)
 
-    about = _about(config, grids, everyone) | {"seeds": seeds, "dev_seeds": dev_seeds, "choose_by": choose_by}
-    runner = _Runner(folder, about, scheduler, workers, retrain)
+    metrics = " or ".join(dict.fromkeys(_metric(trial, choose_by) for trial in samples))
+    about |= {"seeds": seeds, "dev_seeds": dev_seeds, "choose_by": metrics}
+    runner = _Runner(trials, about, retrain, scheduler, workers)
     with lock(folder):
         _check_folder(folder)
-        runner.run([trial for contest in contests.values() for trial in contest])
-        chosen = [_best(contests[key], choose_by) if key in contests else group[0] for key, group in rivals.items()]
+        set_sweep_quote(folder, quote)
+        runner.run([trial for contest in contests for trial in contest])
+        chosen = [
+            _best(contest, choose_by) if contest else group[0] for contest, group in zip(contests, groups, strict=True)
+        ]
         runner.run([trials.make("report", candidate, seed) for candidate in chosen if candidate for seed in seeds])
         if report:
             report_if_possible(folder, partial(_write_report, folder))
-    return Sweep(folder)
+    return Sweep(folder, runner.reused)

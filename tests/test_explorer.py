@@ -119,7 +119,7 @@ def test_the_explorer(lab, browser, awkward):
     press("Stop")
     expect(panel).to_contain_text("Stopped")
     assert len(list(Path("reports").glob("words-*/gltmn/checkpoint.safetensors"))) == 1
-    panel.get_by_label("fragments").fill("4")
+    panel.get_by_label("fragments").fill("6")
     press("Start")
     expect(panel).to_contain_text("Finished: reports/words-")
 
@@ -261,3 +261,24 @@ def test_the_tours_model_can_be_edited_and_its_run_is_in_the_explorer(corpus, mo
 
     monkeypatch.chdir(corpus.parent / "nbs")
     assert "leaky" in Explorer(reports_folder()).models.options
+
+
+@pytest.mark.parametrize(
+    "controls",
+    [{"corpus": "table.csv", "target_field": "y"}, {"corpus": "digits", "lam": "100", "fragments": "10"}],
+    ids=["table", "digits"],
+)
+def test_examples_can_be_trained_and_explored(controls):
+    Path("table.csv").write_text("x,y\n" + "".join(f"{n % 7},{'ab'[n % 3 == 0]}\n" for n in range(200)))
+    live = train_live(**controls, models="gltmn-recall", hidden="8")
+    assert "Finished" in live.status.value and "last-label" in live.controls["models"].options
+    explorer = Explorer()
+    explorer.sample.button.click()
+    assert (
+        re.search(r"Batch 0, .*accuracy 0\.", explorer.scrub.text.value) and "corpus" not in explorer.scrub.text.value
+    )
+    assert "writes no text" in explorer.sample.page.value
+    for tab in ("Contexts", "Compare"):
+        explorer.tabs.value = tab
+    assert "Accuracy" in explorer.compare.page.value and "<img" in explorer.compare.page.value
+    assert "Traceback" not in explorer.contexts.value + explorer.compare.page.value + explorer.message.value

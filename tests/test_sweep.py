@@ -15,17 +15,19 @@ from tempfile import mkdtemp
 from types import SimpleNamespace
 
 import dask
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
 from distributed import Client, LocalCluster
-from helpers import TINY, flags, losses, snapshot
+from helpers import TINY, flags, losses, made_up_text, snapshot
 
 from gltmn.cli import main
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.extend import memory_policy
-from gltmn.report.sweep import write_sweep_report
+from gltmn.report.sweep import plot_means, write_sweep_report
+from gltmn.runs.folder import Run
 from gltmn.runs.sweep import save_sweep
 from gltmn.sweep import Sweep, sweep
 from gltmn.trials import workers
@@ -135,6 +137,7 @@ def test_one_command_runs_table_1(cluster, corpus, capsys):
         (["--grid=lr=0.1,0.2", "--dev-seeds=9", "--choose-by=confusion", "--lam=200"], "confusion needs"),
         (["--grid=lr=0.1,0.2", "--dev-seeds=9", "--choose-by=forgetting"], "Give probe_every"),
         (["--grid=lr=0.1,0.2", "--dev-seeds=9", "--choose-by=backward_transfer", "--probe-every=9k"], "too far apart"),
+        (["--grid=lr=0.1,0.2", "--dev-seeds=9", "--choose-by=delay"], "takes a model with a tracker"),
         (["--probe-every=1k", "--probe-tokens=1M"], "Too little text to probe"),
     ],
 )
@@ -262,7 +265,9 @@ def stored_sweep(results):
         for model, values in results.items()
         for seed, bits in enumerate(values)
     ]
-    save_sweep(Path(), {"given": {}, "grids": [], "seeds": [0, 1, 2], "dev_seeds": [], "oracles": []}, trials)
+    save_sweep(
+        Path(), {"given": {}, "grids": [], "seeds": [0, 1, 2], "dev_seeds": [], "oracles": [], "varied": []}, trials
+    )
     return write_sweep_report(".").read_text(encoding="utf-8"), Sweep(".").summary()
 
 
@@ -276,6 +281,90 @@ def test_identical_seeds_give_no_interval_and_no_significance():
 def test_a_tie_has_no_winner():
     page, _ = stored_sweep({"a": [2.0, 2.2, 2.4], "worse": [3.0, 3.1, 3.3], "b": [2.2, 2.4, 2.0001]})
     assert "a and b tie for the lowest bits per byte: 2.200." in page and "has the lowest" not in page
+
+
+def test_a_model_keeps_its_colour_in_a_stream_that_lacks_another():
+    means = pd.DataFrame(
+        {"model": ["mine", "yours"], "settings": "", "metric": "perplexity", "mean": 1, "low": 0, "high": 2}
+    )
+    both, one = (plot_means(part, ["perplexity"], ["mine", "yours"]).axes[0].lines for part in (means, means[1:]))
+    assert both[0].get_color() != both[-1].get_color() == one[-1].get_color()
+
+
+def documents(count=60):
+    lines = {name: made_up_text(letters, 0).splitlines() for name, letters in {"a": "abcde", "b": "vwxyz"}.items()}
+    return pd.DataFrame({"text": [lines["ab"[n // 10 % 2]][n] + " the invoice" for n in range(count)]})
+
+
+def test_documents_choose_on_a_prefix_and_report_the_rest(cluster, capsys):
+    options = {"seeds": "0,1", "dev_seeds": 7, "scheduler": cluster.scheduler_address, "report": False}
+    config = Config(corpus=documents(), models="ngram", ngram_entries=10_000, device="cpu")
+    result = sweep(config, "ngram_order=1,4", **options)
+    dev, reported = (Run(result.path / result.table["run"][row]).first for row in (0, 2))
+    chosen, rest = dev.documents["document"].tolist(), reported.documents["document"].tolist()
+    assert chosen + rest == list(range(60)) and min(len(chosen), len(rest)) > 25
+    assert result.table["bits_per_byte"][2] == reported.metrics["bits_per_byte"]
+    assert "reused" not in result.summary() and not re.search(r"± \d", result.summary())
+    assert "Warning" not in capsys.readouterr().err
+
+    again = sweep(config, "ngram_order=1,4", **options | {"seeds": "0-2"})
+    assert re.search(rf"2 of 3, from {reported.provenance[:10]}", again.summary())
+
+
+def test_quote_holds_for_every_trial_and_lasts(cluster):
+    def quoted():
+        return {path.parts[3] for path in Path("sweep").rglob("*.json") if "invoice" in path.read_text()}
+
+    documents(20).to_csv("notes.csv")
+    config = Config(corpus="notes.csv", models="ngram", ngram_entries=10_000, device="cpu", out="sweep")
+    again = partial(sweep, scheduler=cluster.scheduler_address, report=False)
+    again(replace(config, quote="documents"), seeds=0), again(config, seeds=1)
+    assert len(quoted()) == 2
+    again(replace(config, quote="none"), seeds=1), again(config, seeds=2)
+    assert not quoted()
+    assert main(["report", "sweep", "--quote", "documents"]) == 0 and len(quoted()) == 3
+    assert main(["report", "sweep", "--quote", "none"]) == 0 and not quoted()
+
+
+TRACKER = """
+import numpy as np
+from gltmn.extend import Tracker, context_tracker
+
+@context_tracker("alphabet")
+class Alphabet(Tracker):
+    def follow(self, inputs):
+        self.slot = int(inputs.float().mean() > 5)
+        return super().follow(inputs)
+
+    def learn(self, loss):
+        if self.slot == len(self.ids):
+            self.open(0)
+        self.belief = np.eye(len(self.ids))[self.slot]
+        return self.slot
+"""
+
+
+def test_trackers_are_compared_and_ones_own_reaches_the_workers(cluster):
+    exec(TRACKER, {"__name__": "__main__"})
+    texts = {name: made_up_text(letters, 0) for name, letters in {"a": "abcde", "b": "vwxyz"}.items()}
+    config = Config(**TINY | {"fragments": 10}, corpus=texts, models="gltmn-recall,lstm")
+    options = {"seeds": 0, "dev_seeds": 7, "choose_by": "adjusted_rand", "scheduler": cluster.scheduler_address}
+    result = sweep(config, "tracker=single,alphabet", **options, report=False)
+    table = result.table.set_index(["stage", "settings"])["adjusted_rand"]
+    assert table["dev", "tracker=single"] == 0 and table["report", "tracker=alphabet"] == 1 and len(table) == 4
+    assert "adjusted_rand" in result.summary() and result.failures.empty
+
+
+def test_a_table_is_chosen_by_accuracy(cluster):
+    table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=800)})
+    table.assign(y=np.where(table["x"] > 0, "up", "down")).to_csv("table.csv", index=False)
+    arguments = flags(corpus="table.csv", target_field="y", models="network,last-label", hidden=8, device="cpu")
+    arguments += flags(grid="lr=1e-6,0.03", seeds=0, dev_seeds=7, out="sweep", scheduler=cluster.scheduler_address)
+    assert main(["sweep", *arguments]) == 0
+    result = Sweep("sweep")
+    assert list(result.table.query("stage == 'report'")["settings"]) == ["lr=0.03", ""]
+    page = result.report.read_text(encoding="utf-8")
+    assert "chosen by accuracy" in page and "network with lr=0.03 has the highest accuracy" in page
 
 
 def test_a_backbones_relative_path_reaches_workers_that_work_elsewhere(monkeypatch):

@@ -13,7 +13,7 @@ import ipywidgets as widgets
 from .browse import Compare, Contexts, Sample, Scrub
 from .live import Live
 from .markup import errors_to, row
-from ..runs.folder import Run, find_runs, locate
+from ..runs.folder import Run, find_runs, locate, shown
 
 # %% ../../nbs/explorer/03_app.ipynb #8bcc925c
 class Explorer(widgets.VBox):  # type: ignore[misc]
@@ -45,7 +45,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         run, model, compared = run or self.runs.value, self.models.value, self.compare.runs.value
         paths = find_runs(self.folder)
         self.runs.options = self.compare.runs.options = []  # which chooses nothing, so that choosing opens it again
-        self.runs.options = self.compare.runs.options = [(str(p.relative_to(self.folder.parent)), p) for p in paths]
+        self.runs.options = self.compare.runs.options = [(shown(p), p) for p in paths]
         self.compare.runs.value = [path for path in compared if path in paths and run in compared]
         self.runs.value = run if run in paths else next(iter(paths), None)
         if self.runs.value == run and model in self.models.options:

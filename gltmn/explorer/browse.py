@@ -6,7 +6,6 @@
 __all__ = ['Compare', 'Contexts', 'Scrub', 'sample_classes', 'Sample']
 
 # %% ../../nbs/explorer/01_browse.ipynb #715a7ec6
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -16,15 +15,17 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..analysis.contexts import plot_contexts
 from ..analysis.documents import plot_bits, plot_gain
 from ..analysis.player import MemoryView, bars, view
 from ..analysis.recovery import plot_recovery, plot_stream
 from ..analysis.style import NothingToShow, class_colours, same_colours
 from ..analysis.weights import class_weights, context_weights, module_colours
+from ..errors import InputError
 from .markup import GREY, as_figure, as_table, as_text, errors_to, row
 from ..report import content
 from ..report.compare import comparable, differences, findings, labelled_models
-from ..report.panels import best_tracker, context_panels, panel, shown_by_batch, shown_by_class
+from ..report.panels import context_panels, panel, shown_by_batch, shown_by_class
 from ..runs.folder import ModelRun, Run
 from ..runs.quotes import read_again
 from ..trained import TrainedModel
@@ -74,25 +75,24 @@ class Contexts(widgets.HTML):  # type: ignore[misc]
     """The contexts that a model found."""
 
     def show(self, run: Run, model: ModelRun) -> None:
-        self.value = ""
+        self.value, tracking = "", [one for one in run.models.values() if one.has_contexts]
+        best = min(tracking, key=lambda one: one.metrics["perplexity"], default=None)
         with errors_to(self):
-            if tracker := model if model.has_contexts else best_tracker(run):
-                panels = "".join(map(as_figure, context_panels(tracker)))
-                self.value = f"<h4>{as_text(f'The contexts of {tracker.name}')}</h4>{panels}"
+            if tracker := model if model.has_contexts else best:
+                panels = context_panels(tracker) if tracker.ordered else [panel(plot_contexts, tracker)]
+                self.value = f"<h4>{as_text(f'The contexts of {tracker.name}')}</h4>{''.join(map(as_figure, panels))}"
             else:
                 self.value = as_text("No model in this run tracks contexts. gltmn-recall and gltmn-hybrid do.", GREY)
 
 # %% ../../nbs/explorer/01_browse.ipynb #124e4dbd
 def _position(model: ModelRun, batch: int) -> str:
     now = model.log.iloc[batch]
-    if not model.ordered:
-        return f"Batch {batch}, fragment {now['sequence']}, class {now['domain_name']}, loss {now['loss']:.2f}"
-    documents = model.documents
-    at = model.document_tokens.cumsum().searchsorted(batch * model.config["steps"], side="right")
-    about = [
-        f"{name} {documents[name].iloc[at]}" for name in ("document", "time", "label", "context") if name in documents
-    ]
-    return f"Batch {batch}, {', '.join(about)}, {now['loss'] / math.log(2):.2f} bits a token"
+    about = {"fragment": now["sequence"], "class": now["domain_name"]} if model.classes else {}
+    if model.ordered:
+        at = model.document_tokens.cumsum().searchsorted(batch * model.config["steps"], side="right")
+        about = model.documents.iloc[[at]].filter(["document", "time", "label", "context"]).to_dict("records")[0]
+    about |= {name: f"{now[name]:.2f}" for name in ("loss", "accuracy") if name in now}
+    return ", ".join(f"{name} {value}" for name, value in ({"Batch": batch} | about).items())
 
 
 def _reader(run: Run) -> Callable[[int], str] | None:
@@ -155,7 +155,8 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
         self.figures.value = view(*pictures) if pictures else ""
         self.text.value = as_text(f"{_position(self.model, batch)}\n", "font-weight: bold")
         with errors_to(self.text):
-            self.text.value += _passage(self.run, self.reader(self.run), batch)
+            if not self.model.config["features"]:  # examples have no text
+                self.text.value += _passage(self.run, self.reader(self.run), batch)
 
 # %% ../../nbs/explorer/01_browse.ipynb #ad714dae
 _MOST_SAMPLES = 50
@@ -163,6 +164,8 @@ _MOST_SAMPLES = 50
 
 def sample_classes(model: ModelRun, tokens: int = 200, temperature: float = 0.8, seed: int = 0) -> dict[str, str]:
     """Text for each class or else context: under its mean mixture weights or, from an oracle, by its own module."""
+    if model.config["features"]:
+        raise InputError(f"{model.name} has learned to classify examples, and writes no text.")
     trained = TrainedModel(model.path, device="cpu")
     write = partial(trained.sample, tokens=tokens, temperature=temperature, seed=seed)
     if model.oracle:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,20 +21,24 @@ import pandas as pd
 from ..analysis.history import Placement
 from ..analysis.player import curve, discs, key, stage, view
 from ..analysis.style import NEUTRAL, class_colours, model_line
-from ..catalogue import model_names
+from ..catalogue import model_names, stream_kind
 from ..config.corpus_kind import corpus_kind
-from ..config.parameters import Config
+from ..config.parameters import STREAM_PARAMETERS, Config, stream_reads
 from ..config.presets import BUILT_IN
+from ..errors import InputError
 from ..experiment import Plan, unread_warnings
 from .markup import as_text, errors_to, row
 from ..metrics import read_log
 from ..models.learner import MemoryState, ensemble_of
+from ..runs.folder import checkout, locate, shown
 from ..runs.recorder import Step
 
 # %% ../../nbs/explorer/02_live.ipynb #b5081b0c
-_FOR_CLASSES = {"languages": "en,fr,cs", "lam": "5000", "fragments": "30"}
-_FOR_DOCUMENTS = {"text_field": "text", "time_field": "", "label_field": "", "max_tokens": "200k"}
-_CONTROLS = {"corpus": "words", **_FOR_CLASSES, **_FOR_DOCUMENTS, "period": "5000", "hidden": "32", "seed": "0"}
+_CONTROLS = {
+    "corpus": "words", "languages": "en,fr,cs", "lam": "5000", "fragments": "30", "text_field": "text",
+    "target_field": "", "time_field": "", "label_field": "", "max_tokens": "200k", "period": "5000", "hidden": "32",
+    "seed": "0",
+}  # fmt: skip
 
 
 def _memory(step: Step) -> MemoryState | None:
@@ -63,7 +68,9 @@ class Live(widgets.VBox):  # type: ignore[misc]
         self.folder, self.finished, self.stopping = folder, finished, threading.Event()
         self.controls = {name: widgets.Text(value, description=name) for name, value in _CONTROLS.items()}
         self.controls["models"] = widgets.Dropdown(options=model_names(), description="model")
-        self.controls["corpus"].observe(lambda _: self._show_controls(), "value")
+        for name in ("corpus", "target_field"):
+            self.controls[name].continuous_update = False  # or each letter of a path would be looked up
+            self.controls[name].observe(lambda _: self._show_controls(), "value")
         self._show_controls()
         self.start, self.stop = (
             widgets.Button(description="Start", button_style="primary"),
@@ -78,20 +85,23 @@ class Live(widgets.VBox):  # type: ignore[misc]
 
     def _corpus(self) -> str:
         corpus = str(self.controls["corpus"].value)
-        with suppress(OSError):
-            if corpus not in BUILT_IN and not Path(corpus).exists() and (self.folder.parent / corpus).exists():
-                return str(self.folder.parent / corpus)
-        return corpus
+        return corpus if corpus in BUILT_IN else str(locate(corpus))
 
     def _show_controls(self) -> None:
-        unused = _FOR_CLASSES if corpus_kind(self._corpus()) == "documents" else _FOR_DOCUMENTS
-        for name, control in self.controls.items():
-            control.layout.display = "none" if name in unused else None
+        with suppress(InputError, OSError, RuntimeError):  # a path that leads nowhere, which Start will explain
+            config = Config(corpus=self._corpus())
+            config = replace(config, target_field=self.controls["target_field"].value) if config.ordered else config
+            unused = {*STREAM_PARAMETERS} - stream_reads(config.resolved())
+            for name, control in self.controls.items():
+                control.layout.display = "none" if name in unused else None
+            models, chosen = self.controls["models"], self.controls["models"].value
+            models.options = model_names(stream_kind(config.values()))
+            models.value = chosen if chosen in models.options else models.options[0]
 
     def _config(self) -> Config:
         self._show_controls()  # the file may have been made since its name was typed
         given = {name: one.value for name, one in self.controls.items() if one.value and not one.layout.display}
-        return Config(**given | {"corpus": self._corpus(), "data_dir": self.folder.parent / "data"})
+        return Config(**given | {"corpus": self._corpus(), "data_dir": checkout() / "data"})
 
     def _begin(self) -> None:
         if Live.training:  # the second click of a double one arrives before the button is disabled
@@ -112,9 +122,8 @@ class Live(widgets.VBox):  # type: ignore[misc]
                 with plan.locked():
                     self._show_notes(plan)
                     done = not plan.unfinished() or self._train(plan)
-                self.status.value = as_text(
-                    f"{'Finished' if done else 'Stopped. Start resumes from here'}: {plan.folder}"
-                )
+                outcome = "Finished" if done else "Stopped. Start resumes from here"
+                self.status.value = as_text(f"{outcome}: {shown(plan.folder)}")
                 if done:
                     self.finished(plan.folder)
         finally:
@@ -125,7 +134,7 @@ class Live(widgets.VBox):  # type: ignore[misc]
         untouched = [name for name, usual in _CONTROLS.items() if self.controls[name].value == usual]
         idle = unread_warnings([*untouched, "data_dir"], list(plan.models.values()))
         warnings = [f"Warning: {warning}" for warning in plan.warnings() if warning not in idle]
-        self.notes.value = as_text("\n".join([*plan.stream.notes, *warnings]))
+        self.notes.value = as_text("\n".join([plan.outlook(), *warnings]))
 
     def _train(self, plan: Plan) -> bool:
         """Whether the run reached its end."""

@@ -50,4 +50,4 @@ def as_figure(panel: Panel) -> str:
     narrow = f'<source media="(max-width: 700px)" srcset="{panel.narrow_image}">'
     image = f'<picture>{narrow}<img src="{panel.image}" alt="{escape(panel.caption)}" style="width: 100%"></picture>'
     caption = f'<p style="line-height: 1.4; margin: .5em 0 1em">{as_text(panel.nothing or panel.caption, GREY)}</p>'
-    return (image if panel.image else as_table(panel.table or {})) + caption
+    return (as_table(panel.table) if panel.table else image if panel.image else "") + caption

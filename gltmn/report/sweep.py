@@ -15,10 +15,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..analysis.style import by_width, counted, model_lines, new_figure, short_names, two_panels
-from ..metrics import HIGHER_IS_BETTER, decimals
+from ..config.parameters import AUTO, read_parameter
+from ..metrics import ALL_METRICS, HIGHER_IS_BETTER, decimals
 from .panels import panel
 from .template import render, save_page
-from ..runs.sweep import SPREAD, Sweep, spell, wide
+from ..runs.sweep import SPREAD, Sweep, set_sweep_quote, spell, wide
 
 # %% ../../nbs/report/05_sweep.ipynb #1f624223
 _BODY = """
@@ -33,7 +34,7 @@ _BODY = """
   {% endfor %}</tbody>
 </table></div>
 {% endif %}{% endmacro %}
-<p class="note">{{ method }} Lower is better, except for transfer. {{ spread }}
+<p class="note">{{ method }} Lower is better, except for accuracy, transfer and the adjusted Rand index. {{ spread }}
   Intervals are from Student's t, and are not corrected for the number of comparisons.</p>
 {% if missing.rows %}<h2>Trials with no result</h2>
 {{ frame(missing, "They are left out of everything below.") }}{% endif %}
@@ -57,18 +58,19 @@ def _who(row: Any) -> str:
     return f"{row['model']} with {row['settings']}" if row["settings"] else str(row["model"])
 
 
-def plot_means(means: pd.DataFrame) -> Figure:
-    """One stream's part of `Sweep.means`: its first two metrics, with their intervals."""
-    lines = model_lines(means["model"])
-    metrics = list(means["metric"].unique())
-    height = 0.9 + 0.28 * len(means) / len(metrics)
+def plot_means(means: pd.DataFrame, metrics: list[str], models: list[str]) -> Figure:
+    """The first two `metrics` of one stream's part of `Sweep.means`, in a sweep of these `models`."""
+    lines = model_lines(models)
+    height = 0.9 + 0.28 * len(means) / means["metric"].nunique()
     with new_figure(9, height, 1.3 * height) as figure:
-        for ax, metric in zip(two_panels(figure, sharey=True), metrics, strict=False):
+        for ax, metric in zip(
+            two_panels(figure, sharey=True) if metrics[1:] else [figure.subplots()], metrics, strict=False
+        ):
             rows = means[means["metric"] == metric]
-            for place, row in enumerate(rows.itertuples()):
+            for line, row in enumerate(rows.itertuples()):
                 colour = lines[row.model]["color"]
-                ax.plot([row.low, row.high], [-place, -place], color=colour)
-                ax.plot(row.mean, -place, "o", color=colour)
+                ax.plot([row.low, row.high], [-line, -line], color=colour)
+                ax.plot(row.mean, -line, "o", color=colour)
             names = short_names(map(_who, rows.to_dict("records")), by_width(50, 22))
             ax.set_yticks(range(0, -len(rows), -1), list(names.values()))
             ax.set(xlabel=metric.replace("_", " "), ylim=(0.4 - len(rows), 0.6))
@@ -87,8 +89,7 @@ def _lead(best: pd.Series, second: pd.Series, differences: pd.DataFrame) -> str:
     return ""
 
 
-def _finding(means: pd.DataFrame, differences: pd.DataFrame, oracles: list[str], seeds: int) -> str:
-    metric = means["metric"].iloc[0] if len(means) else ""
+def _finding(metric: str, means: pd.DataFrame, differences: pd.DataFrame, oracles: list[str], seeds: int) -> str:
     rivals = means[(means["metric"] == metric) & ~means["model"].isin(oracles)]
     partial = [f"{_who(row)} ({row['seeds']} of {seeds})" for _, row in rivals[rivals["seeds"] < seeds].iterrows()]
     caveat = f" Not ranked, because seeds are missing: {', '.join(partial)}." if partial else ""
@@ -106,7 +107,7 @@ def _finding(means: pd.DataFrame, differences: pd.DataFrame, oracles: list[str],
     result = f"{among}{_who(best)} has {extreme}: {spell(best)} over {counted(seeds, 'seed')}."
     return result + _lead(best, second, differences) + caveat
 
-# %% ../../nbs/report/05_sweep.ipynb #2b677fd7
+# %% ../../nbs/report/05_sweep.ipynb #a2b40d3a
 def _cells(table: pd.DataFrame) -> dict[str, Any]:
     table = table.drop(columns="stream", errors="ignore")
     text = table.columns.get_loc("seeds") if "seeds" in table else len(table.columns)
@@ -116,11 +117,15 @@ def _cells(table: pd.DataFrame) -> dict[str, Any]:
 def _stream(
     name: str, sweep: Sweep, means: pd.DataFrame, differences: pd.DataFrame, search: pd.DataFrame
 ) -> dict[str, Any]:
-    caption, drawn = "Means over seeds, with their 95% intervals.", 0 < len(means) <= 60 * len(sweep.metrics)
+    about, measured = sweep.about, list(means.loc[means["seeds"] > 0, "metric"].unique())
+    second = [about["choose_by"]] if about["dev_seeds"] else []
+    second += ["adjusted_rand"] if "tracker" in about["varied"] else []
+    metrics = [metric for metric in dict.fromkeys([*measured[:1], *second, *measured]) if metric in measured]
+    subject, drawn = (means, metrics, list(sweep.table["model"].unique())), metrics and len(wide(means)) <= 60
     return {
         "name": name,
-        "finding": _finding(means, differences, sweep.oracles, len(sweep.about["seeds"])),
-        "picture": panel(plot_means, means, more=caption) if drawn else None,
+        "finding": _finding(metrics[0], means, differences, about["oracles"], len(about["seeds"])) if metrics else "",
+        "picture": panel(plot_means, *subject, more="Means over seeds, with their 95% intervals.") if drawn else None,
         "means": _cells(wide(means)),
         "differences": _cells(wide(differences, "+")),
         "search": _cells(wide(search)),
@@ -131,9 +136,9 @@ def _command(about: dict[str, Any]) -> str:
     grid = "; ".join(
         shlex.join(f"{name}={','.join(values)}" for name, values in grid.items()) for grid in about["grids"]
     )
-    given = {name: value for name, value in about["given"].items() if name not in ("out", "device")}
+    given = {name: value for name, value in about["given"].items() if name not in ("out", "device", "quote")}
     given |= {name: ",".join(map(str, about[name])) for name in ("seeds", "dev_seeds")} | {"grid": grid}
-    given |= {"choose_by": about["choose_by"]} if about["dev_seeds"] else {}
+    given |= {"choose_by": about["choose_by"]} if about["dev_seeds"] and about["choose_by"] in ALL_METRICS else {}
     return shlex.join(
         ["gltmn", "sweep", *(f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value != "")]
     )
@@ -146,9 +151,11 @@ def _method(about: dict[str, Any]) -> str:
     return f"Settings were chosen by {about['choose_by']} on the seeds {dev_seeds}, and are reported on {seeds}."
 
 
-def write_sweep_report(folder: str | Path, out: str | Path | None = None) -> Path:
-    """Write the report of the sweep in `folder`, and return its path."""
+def write_sweep_report(folder: str | Path, out: str | Path | None = None, quote: str | None = None) -> Path:
+    """Write the report of the sweep in `folder`, and return its path. A `quote` is applied to all its trials."""
     sweep = Sweep(folder)
+    if (quote := read_parameter("quote", quote)) != AUTO:
+        set_sweep_quote(sweep.path, quote)
     about, tables = sweep.about, (sweep.means(), sweep.differences(), sweep.means("dev"))
     missing = sweep.table.loc[sweep.table["perplexity"].isna(), ["stage", "model", "settings", "seed", "error"]]
     page = render(
