@@ -22,7 +22,6 @@ from ..analysis.history import Placement
 from ..analysis.player import curve, discs, key, stage, view
 from ..analysis.style import NEUTRAL, class_colours, model_line
 from ..catalogue import model_names, stream_kind
-from ..config.corpus_kind import corpus_kind
 from ..config.parameters import STREAM_PARAMETERS, Config, stream_reads
 from ..config.presets import BUILT_IN
 from ..errors import InputError
