@@ -53,16 +53,10 @@ _PIECE = 512  # logits of each module that fit the fastest cache together
 
 
 @kernel
-def _combine_all(out: Matrix, logits: Stack, weights: Matrix, offset: Matrix, start: int, stop: int) -> None:
-    for token in range(start, stop):
-        _combine(out[token], 0, logits, token, weights[token % len(weights)], offset)
-
-
-@kernel
-def _expect_all(out: Matrix, logits: Stack, weights: Matrix, offset: Matrix, start: int, stop: int) -> None:
+def _expect_all(out: Matrix, logits: Stack, weights: Row, offset: Matrix, start: int, stop: int) -> None:
     z = np.empty(logits.shape[2], np.float32)
     for token in range(start, stop):
-        _combine(z, 0, logits, token, weights[token % len(weights)], offset)
+        _combine(z, 0, logits, token, weights, offset)
         normaliser, _ = _exponentiate(z)
         for module in range(len(logits)):
             out[token, module] = _dot(z, logits[module, token]) / normaliser
@@ -81,14 +75,7 @@ def _normalise_all(out: Matrix, logits: Stack, candidates: Matrix, offset: Matri
 
 
 @kernel
-def _first_moments(out: Matrix, logits: Stack, p: Matrix, start: int, stop: int) -> None:
-    for token in range(start, stop):
-        for module in range(len(logits)):
-            out[token, module] = _dot(p[token], logits[module, token])
-
-
-@kernel
-def _second_moments(out: Stack, logits: Stack, p: Matrix, start: int, stop: int) -> None:
+def _moments_all(out: Stack, logits: Stack, p: Matrix, start: int, stop: int) -> None:
     """For each token, E[z_i z_j] where j <= i, and E[z_i] in a last column."""
     weighted = np.empty(_PIECE, np.float32)
     out[start:stop] = 0
@@ -127,8 +114,6 @@ def _run(
 # %% ../../nbs/mixers/02_solver_kernels.ipynb #4d83ad72
 def weighted_sum(weights: Tensor, logits: Tensor) -> Tensor:
     """[tokens, vocabulary], from `weights` [modules, 1 or tokens]."""
-    if _is_compiled(logits) and not weights.requires_grad:
-        return _run(_combine_all, logits.shape[2:], 1, logits, weights.T, None)
     if weights.shape[1] == 1:
         return (weights.T @ logits.flatten(1)).view(logits.shape[1:])
     return torch.bmm(weights.T.contiguous().unsqueeze(1), logits.transpose(0, 1)).squeeze(1)
@@ -136,15 +121,13 @@ def weighted_sum(weights: Tensor, logits: Tensor) -> Tensor:
 
 def expected_logits(logits: Tensor, p: Tensor) -> Tensor:
     """Each module's expected logit under `p`: [tokens, modules]."""
-    if _is_compiled(logits):
-        return _run(_first_moments, (len(logits),), 1, logits, p)
     return torch.bmm(p.unsqueeze(1), logits.permute(1, 2, 0)).squeeze(1)
 
 
 def expected_under(weights: Tensor, logits: Tensor, offset: Tensor | None) -> Tensor:
     """The same under the softmax of the weighted sum plus any `offset`, for `weights` [modules]."""
     if _is_compiled(logits):
-        return _run(_expect_all, (len(logits),), 2, logits, weights[None], offset)
+        return _run(_expect_all, (len(logits),), 2, logits, weights, offset)
     z = weighted_sum(weights[:, None], logits)
     return expected_logits(logits, (z if offset is None else z + offset).softmax(1))
 
@@ -152,7 +135,7 @@ def expected_under(weights: Tensor, logits: Tensor, offset: Tensor | None) -> Te
 def moments(logits: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:
     """The expected logits [tokens, modules], and the sum over tokens of their expected products [modules, modules]."""
     if _is_compiled(logits):
-        both = _run(_second_moments, (len(logits), len(logits) + 1), len(logits) // 2 + 1, logits, p)
+        both = _run(_moments_all, (len(logits), len(logits) + 1), len(logits) // 2 + 1, logits, p)
         lower = both.sum(0)[:, :-1]
         return both[..., -1], lower + lower.tril(-1).T
     z = logits.transpose(0, 1)
