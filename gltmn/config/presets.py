@@ -48,7 +48,7 @@ _LEVELS: dict[tuple[str, str], dict[str, Any]] = {
     ("paper", "word"): {"ngram_order": 3},
     ("quick", "word"): {"ngram_order": 3, "stm": 5, "max_modules": 8},
     ("paper", "class"): {"modules": "mlp", "period": 800},
-    ("quick", "class"): {"modules": "mlp", "period": 800, "lr": 3e-3},
+    ("quick", "class"): {"modules": "mlp", "period": 800, "lr": 1e-2, "damping": 1.0},
 }
 
 

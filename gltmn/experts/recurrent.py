@@ -8,6 +8,7 @@ __all__ = ['embedding', 'LSTM', 'GRU', 'MLP', 'usual_network']
 # %% ../../nbs/experts/01_recurrent.ipynb #45763dca
 import math
 
+import torch
 from torch import Tensor, nn
 
 from .interface import ModuleSpec
@@ -64,9 +65,12 @@ class MLP(nn.Module):
         self.layers = nn.Sequential(embedding(spec, spec.hidden))
         for width in [spec.hidden] * (spec.layers - 1) + [spec.vocabulary]:
             self.layers.extend([nn.ReLU(), nn.Dropout(spec.dropout), nn.Linear(spec.hidden, width)])
+        flat = len(spec.features) == 1 and spec.features[0] >= spec.vocabulary
+        self.stay = nn.Parameter(torch.tensor(0.1)) if flat else None  # a tenth of s, so that s learns fast
 
     def forward(self, inputs: Tensor, state: object) -> tuple[Tensor, tuple[()]]:
-        return self.layers(inputs), ()
+        logits = self.layers(inputs)
+        return logits if self.stay is None else logits + 10 * self.stay * inputs[..., -logits.shape[2] :], ()
 
 
 def usual_network(spec: ModuleSpec) -> nn.Module:

@@ -71,7 +71,7 @@ class Contextual(NeuralLearner):
         tracker.last_used[slot] = max(tracker.last_used[slot], now)
         self.note = {"heard": self.likeliest_contexts, "context": int(tracker.ids[slot]), "place": int(slot)}
         for opened, parent in tracker.changes.opened:
-            self._open(opened, parent)
+            self._open(opened, parent if tracker.inherits else None)
             self.note["parent"] = known[parent]
         if merged := tracker.changes.merged:
             self.note["merged"] = merged

@@ -31,6 +31,7 @@ class Tracker:
     """Keeps up to `slots` contexts. This one never opens a second."""
 
     by_slot: tuple[str, ...] = ("belief", "ids", "last_used")
+    inherits = True  # whether a new context's experts start from its parent's
 
     def __init__(self, spec: ModuleSpec, slots: int) -> None:
         self.spec, self.slots, self.changes = spec, slots, Changes()

@@ -23,6 +23,7 @@ class LossTracker(Tracker):
     """Follows the context whose experts predict the targets best."""
 
     by_slot = (*Tracker.by_slot, "mean", "rise", "batches")
+    inherits = False
 
     def __init__(self, spec: ModuleSpec, slots: int) -> None:
         super().__init__(spec, slots)
