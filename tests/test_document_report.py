@@ -23,6 +23,7 @@ from gltmn.explorer.app import Explorer
 from gltmn.extend import Learner, model
 from gltmn.report.page import write_report
 from gltmn.report.panels import sections
+from gltmn.runs.folder import sealed
 
 SMALL = {"hidden": 8, "embedding": 6, "stm": 2, "max_modules": 4, "period": 600, "device": "cpu"}
 LABELS = {"abcd": "<img src=x onerror=alert(1)>", "mnop": "=$x^$", "wxyz": "_日本語"}

@@ -19,7 +19,7 @@ from gltmn.report import compare
 from gltmn.report.content import cells
 from gltmn.report.export import experiment_of, export, tables
 from gltmn.report.page import write_report
-from gltmn.runs.folder import Run
+from gltmn.runs.folder import Run, sealed
 
 
 def plays(page, model):
@@ -211,7 +211,7 @@ def test_the_report_of_ten_million_tokens_stays_small(finished, visit):
         files["events"].append({"batch": 50 * fragment + 49, "frozen": frozen, "woken": woken, "copy": copy})
     for name, rows in files.items():
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    (folder / "metrics.json").write_text(json.dumps(finished["gltmn"].metrics | {"checksums": {}}))
+    (folder / "metrics.json").write_text(json.dumps(sealed(finished["gltmn"].metrics | {"checksums": {}})))
     report = write_report("long")
     assert report.stat().st_size < 5e6
     page = visit(report)

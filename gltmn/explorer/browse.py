@@ -26,7 +26,7 @@ from .markup import GREY, as_figure, as_table, as_text, errors_to, row
 from ..report import content
 from ..report.compare import comparable, differences, findings, labelled_models
 from ..report.panels import context_panels, panel, shown_by_batch, shown_by_class
-from ..runs.folder import ModelRun, Run
+from ..runs.folder import ModelRun, Run, shared_metrics
 from ..runs.quotes import read_again
 from ..trained import TrainedModel
 
@@ -47,7 +47,8 @@ def _figures(runs: list[Run]) -> Iterator[tuple[str, Callable[[Any], Figure], ob
 
 def _comparison(runs: list[Run]) -> str:
     models = labelled_models(runs)
-    scores = {heading: [cell.ours for cell in cells] for heading, cells in content.overall_table(models)["columns"]}
+    columns = content.metrics_table(models, shared_metrics(models.values()))["columns"]
+    scores = {heading: [cell.ours for cell in cells] for heading, cells in columns}
     page = as_table(differences(runs)) if len(runs) > 1 else ""
     page += as_text(" ".join(findings(runs))) + as_table({"Model": list(models)} | scores)
     with same_colours(name for run in runs for name in run.classes):
