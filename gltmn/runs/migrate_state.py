@@ -13,6 +13,8 @@ from typing import Any
 import torch
 
 from ..core.state import State, nest, part
+from ..trackers.pool import Pool, saved
+from ..trackers.words import Reader
 
 # %% ../../nbs/runs/15_migrate_state.ipynb #f7e74287
 def _renamings(state: State, name: str) -> list[tuple[str, str]]:
@@ -46,13 +48,24 @@ def _memory(old: State) -> State:
     return {"arrived": arrived, "losses": torch.zeros(0)} | old
 
 # %% ../../nbs/runs/15_migrate_state.ipynb #98b3a71a
+def _text_tracker(old: State) -> State:
+    counts = old["counts"].sum(1).double()
+    pieces = counts.sum(1, keepdim=True) / 300
+    holding = pieces * -torch.expm1(-counts / pieces.clamp(min=1e-9))
+    size = holding.sum(1, keepdim=True)
+    pool = saved(Pool()) | {"profiles": torch.cat((holding, pieces, pieces, size, size), 1)}
+    kept = {name: old[name] for name in ("belief", "ids", "last_used")}
+    return kept | {"waits": torch.zeros_like(old["belief"])} | nest(reader=Reader("byte").state_dict(), pool=pool)
+
+# %% ../../nbs/runs/15_migrate_state.ipynb #3c6708c2
 def upgrade_state(state: Any, config: Mapping[str, Any]) -> Any:
     """A `state` of format 1 in today's layout. `config` is the model's `config.json`, already upgraded."""
     name = config["model"]["name"].removesuffix("+cache")
     if not config["model"]["built_in"] or name in ("ewc", "der", "moe"):
         return state
     state = _renamed(state, name)
-    for ending, upgrade in {"memory.stm": _memory}.items():
+    upgrades = {"memory.stm": _memory} | ({"tracker.counts": _text_tracker} if config["tracker"] == "text" else {})
+    for ending, upgrade in upgrades.items():
         for prefix in _prefixes(state, ending):
             others = {key: tensor for key, tensor in state.items() if not key.startswith(f"{prefix}.")}
             state = others | nest(**{prefix: upgrade(part(state, prefix))})
