@@ -3,6 +3,7 @@
 import errno
 import importlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import pytest
@@ -56,3 +57,13 @@ def test_machines_that_share_a_cache_agree_on_the_lanes(features, monkeypatch):
         return simd._lanes()
 
     assert lanes("+avx2,+avx512f", features) == lanes("+avx2,-avx512f", features) == lanes(features, None)
+
+def test_several_threads_can_make_a_kernels_first_call(monkeypatch):
+    monkeypatch.setattr(jit._Cache, "load_overload", lambda *_: None)
+
+    @simd.kernel
+    def double(number: int) -> int:
+        return 2 * number
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(double, range(4))) == [0, 2, 4, 6]

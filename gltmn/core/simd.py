@@ -20,6 +20,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
@@ -237,8 +238,10 @@ def kernel(function: Callable[_P, Any]) -> Callable[_P, Any]:
 
     @cache
     def build() -> Any:
-        dispatcher.compile(_signature(function))
-        dispatcher.disable_compile()
+        with global_compiler_lock:  # several threads may make the first call
+            if not dispatcher.signatures:
+                dispatcher.compile(_signature(function))
+                dispatcher.disable_compile()
         return dispatcher
 
     return cast(Callable[_P, Any], wraps(function)(lambda *arguments: build()(*arguments)))
