@@ -1,4 +1,4 @@
-"""The experiments of nbs/recall.ipynb that no parameter of a run can express.
+"""The ablations and the hard streams of nbs/recall.ipynb.
 
     python docs/probe_recall.py ablation NEWS     take each part away in turn
     python docs/probe_recall.py streams NEWS      try streams that are hard for the tracker
@@ -8,7 +8,6 @@ Each writes reports/published/recall-NAME.csv, on the multilingual corpus in the
 
 import argparse
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -17,85 +16,95 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from gltmn import catalogue
 from gltmn.analysis.contexts import purity
-from gltmn.config.parameters import Config
+from gltmn.catalogue import resolve
 from gltmn.data.batches import BaseStream
 from gltmn.data.stream import Stream, make_stream
+from gltmn.experiment import Config
+from gltmn.extend import context_tracker
 from gltmn.metrics import compute_metrics
-from gltmn.models.cache import CacheSettings
-from gltmn.models.recall import Context, Recall
-from gltmn.trackers import rows as tracker
+from gltmn.models.contextual import Contextual
+from gltmn.trackers.rows import BatchTracker
 from gltmn.training import learn_online, log_entry
 
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
-FOLLOW, START = tracker.BatchTracker.follow, Recall.__init__
 
 
-def measure(config: Config, model: str, stream: BaseStream) -> dict[str, Any]:
-    learner = catalogue.make_learner(config, model, len(stream.vocabulary), len(stream.classes))
-    entries = [
-        log_entry(stream, *step) | {"context": learner.note["context"] if isinstance(learner, Recall) else 0}
+def measure(config: Config, model: str, stream: BaseStream, change: Callable[[Any], object] = id) -> dict[str, Any]:
+    change(learner := resolve(config, model).build(len(stream.vocabulary), len(stream.classes)))
+    log = pd.DataFrame(
+        log_entry(stream, *step) | {"context": learner.note["context"] if isinstance(learner, Contextual) else 0}
         for step in learn_online(learner, stream)
-    ]
-    log = pd.DataFrame(entries)
+    )
     metrics, table = compute_metrics(log), pd.crosstab(log["context"], log["domain"])
-    row = {"model": model, "seed": config.seed} | {
-        name: metrics[name] for name in ("perplexity", "confusion", "ppl_at_switch")
-    }
-    return row | ({"contexts": len(table), "purity": purity(table)} if isinstance(learner, Recall) else {})
+    row = {"model": model, "seed": config.seed}
+    row |= {name: metrics[name] for name in ("perplexity", "confusion", "ppl_at_switch")}
+    return row | ({"contexts": len(table), "purity": purity(table)} if isinstance(learner, Contextual) else {})
 
 
-def follow_a_batch_late(self: tracker.BatchTracker, inputs: Any) -> Any:
-    return np.tile(self.belief, (len(FOLLOW(self, inputs)), 1))
+@context_tracker("late")
+class Late(BatchTracker):
+    def follow(self, inputs: Any) -> Any:
+        return np.tile(self.belief, (len(super().follow(inputs)), 1))
 
 
-def grow_by_the_clock(self: tracker.BatchTracker, place: int, size: int, batches: int) -> Any:
+@context_tracker("rare")
+class ExpectsFewSwitches(BatchTracker):
+    def follow(self, inputs: Any) -> Any:
+        with patch("gltmn.trackers.rows._BETWEEN", 0.02):
+            return super().follow(inputs)
+
+
+@context_tracker("clock")
+class ByTheClock(BatchTracker):
     """Every 50 batches, which is the paper's T, the last four start a new context."""
-    counts = np.bincount(self.window[-4 * size :], minlength=self.counts[place].size)
-    return None if batches % 50 else counts.reshape(self.counts[place].shape).astype(np.float32)
+
+    def _novelty(self, slot: int, size: int, batches: int) -> Any:
+        counts = np.bincount(self.window[-4 * size :], minlength=self.counts[slot].size)
+        return None if batches % 50 else counts.reshape(self.counts[slot].shape).astype(np.float32)
 
 
-def grow_from_nothing(self: Recall, place: int, parent: Context) -> None:
-    self.contexts[place : place + 1] = [self.make()]
+@context_tracker("fresh")
+class FromNothing(BatchTracker):
+    inherits = False
 
 
-def never_counting(which: int) -> Callable[..., None]:
-    """A hybrid whose shared (0) or own (-1) n-gram model stays empty, and so has no say."""
+def silenced(experts: Any) -> Any:
+    """`experts` whose n-gram model stays empty, and so has no say."""
+    experts[-1].count = lambda targets: None
+    return experts
 
-    def start(self: Recall, follower: tracker.Tracker, shared: Any, make: Callable[[], Context]) -> None:
-        def make_context() -> Context:
-            context = make()
-            silent = context.bank.groups[which]
-            patch.object(silent, "count", lambda _: None).start()
-            return context
 
-        START(self, follower, shared, make_context)
+def without_own_counts(hybrid: Any) -> None:
+    make, hybrid.per_context = hybrid.per_context, lambda: silenced(make())
+    silenced(hybrid.own[0])
 
-    return start
+
+def without_cache(hybrid: Any) -> None:
+    hybrid.mixer.wrap = lambda product: product
+    hybrid.contexts[0] = hybrid.mixer.context(hybrid.shared, hybrid.own[0], None)
 
 
 def ablation(news: Path) -> Iterator[dict[str, Any]]:
-    config, nothing = Config(corpus=news, fragments=40, device="cpu"), nullcontext()
+    config = Config(corpus=news, fragments=40, device="cpu")
     recall, hybrid, stream = "gltmn-recall", "gltmn-hybrid", make_stream(config)
-    variants: list[tuple[str, str, dict[str, Any], AbstractContextManager[Any]]] = [
-        (recall, "whole", {}, nothing),
-        (recall, "recalls a batch late", {}, patch.object(tracker.BatchTracker, "follow", follow_a_batch_late)),
-        (recall, "expects switches at their true rate", {}, patch.object(tracker, "_BETWEEN", 0.02)),
-        (recall, "grows by the clock", {}, patch.object(tracker.BatchTracker, "_novelty", grow_by_the_clock)),
-        (recall, "new modules start from nothing", {}, patch.object(Recall, "_grow", grow_from_nothing)),
-        (recall, "recalls weights alone", {"stm": 4, "shared": 4, "hidden": 96}, nothing),
-        (recall, "one context", {"max_modules": 1}, nothing),
-        (hybrid, "whole", {}, nothing),
-        (hybrid, "no cache", {}, patch.object(CacheSettings, "wrap", lambda _, product: product)),
-        (hybrid, "no shared n-gram", {}, patch.object(Recall, "__init__", never_counting(0))),
-        (hybrid, "no n-gram for each context", {}, patch.object(Recall, "__init__", never_counting(-1))),
-        (hybrid, "an n-gram in place of the LSTM", {"modules": "ngram"}, nothing),
-        ("ngram", "whole", {}, nothing),
+    variants: list[tuple[str, str, dict[str, Any], Callable[[Any], object]]] = [
+        (recall, "whole", {}, id),
+        (recall, "recalls a batch late", {"tracker": "late"}, id),
+        (recall, "expects switches at their true rate", {"tracker": "rare"}, id),
+        (recall, "grows by the clock", {"tracker": "clock", "when_full": "evict"}, id),
+        (recall, "new modules start from nothing", {"tracker": "fresh"}, id),
+        (recall, "recalls weights alone", {"stm": 4, "shared": 4, "hidden": 96}, id),
+        (recall, "one context", {"tracker": "single"}, id),
+        (hybrid, "whole", {}, id),
+        (hybrid, "no cache", {}, without_cache),
+        (hybrid, "no shared n-gram", {}, lambda learner: silenced(learner.shared)),
+        (hybrid, "no n-gram for each context", {}, without_own_counts),
+        (hybrid, "an n-gram in place of the LSTM", {"modules": "ngram"}, id),
+        ("ngram", "whole", {}, id),
     ]
     for model, variant, changes, change in variants:
-        with change:
-            yield {"variant": variant} | measure(replace(config, **changes), model, stream)
+        yield {"variant": variant} | measure(replace(config, **changes), model, stream, change)
 
 
 def streams(news: Path) -> Iterator[dict[str, Any]]:

@@ -31,7 +31,7 @@ from .registry import ALL, SPEC_PARAMETERS, Entry, built_in_models, find, regist
 
 # %% ../nbs/registry/03_catalogue.ipynb #e893b652
 _BUILT_IN = (
-    "models.gltmn", "models.lstm", "models.independent", "models.replay", "models.recall",
+    "models.gltmn", "models.lstm", "models.independent", "models.replay", "models.recall", "models.distil",
     "baselines.ewc", "baselines.der", "baselines.moe", "baselines.last_label",
     "pretrained.lora", "pretrained.corrections", "pretrained.recall",
 )  # fmt: skip

@@ -118,8 +118,9 @@ def model(name: str, /, **keywords: Any) -> Callable[[Registered], Registered]:
     """Let `models` name this learner. The `keywords` are fields of `Entry`, or else its options with their defaults."""
     check_name("model", name)
     module = sys._getframe(1).f_globals.get("__name__", "")
-    told = {key: value for key, value in keywords.items() if key in _KEYWORDS and value is not None}
-    options = {key: value for key, value in keywords.items() if key not in _KEYWORDS}
+    ours = _KEYWORDS if module.startswith("gltmn.") else _KEYWORDS - {"streams"}  # a user's model takes any stream
+    told = {key: value for key, value in keywords.items() if key in ours and value is not None}
+    options = {key: value for key, value in keywords.items() if key not in ours}
 
     def register(build: Registered) -> Registered:
         _check_entry(entry := Entry(name, build, module, options, **told))

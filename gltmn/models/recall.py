@@ -64,7 +64,7 @@ _PAPER: dict[str, dict[str, Any]] = {
         "quick/char": {"stm": 1, "hidden": 192},
         "quick/byte": {"max_modules": 16},
         "quick/word": {"stm": 3, "shared": 2, "max_modules": 12},
-        "class": {"stm": 1, "normalize": True},
+        "class": {"stm": 2, "shared": 1},
     },
     cost=estimate,
     baselines=["gltmn"],
