@@ -125,7 +125,9 @@ class Plan:
             if stream.features
             else "{:,} tokens in {}, with a vocabulary of {:,}"
         )
-        size = form.format(stream.tokens, stream.layout, len(stream.vocabulary))
+        switches = stream.classes and not stream.grows
+        layout = f"{stream.fragments[-1] + 1} fragments of {len(stream.classes)} classes" if switches else "one row"
+        size = form.format(stream.tokens, layout, len(stream.vocabulary))
         lines = [*stream.notes, f"{size}, into {shown(self.folder)}"]
         if review.appended:
             lines.append(f"Input has been appended since the last run of {', '.join(review.appended)}.")

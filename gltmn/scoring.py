@@ -17,8 +17,7 @@ import torch
 from torch import Tensor
 
 from .core.progress import warn
-from .data.documents import clean_document
-from .data.text import split_words, string_lines
+from .data.text import clean_document, split_words, string_lines
 from .data.vocabulary import UNKNOWN, Subwords, Vocabulary
 from .errors import InputError
 from .experts.interface import ModuleSpec

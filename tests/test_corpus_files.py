@@ -137,7 +137,7 @@ def test_logs_and_markdown_are_read_where_there_is_no_txt(name, texts):
     assert stream_of("folder").digest() == stream_of(texts).digest()
 
 
-def test_parts_are_read_in_natural_order_unless_the_files_are_given(corpus, texts):
+def test_parts_are_read_in_natural_order(corpus, texts):
     config = Config(**TINY, corpus=corpus)
     (corpus / "one.txt").unlink()
     (corpus / "one").mkdir()
@@ -145,13 +145,11 @@ def test_parts_are_read_in_natural_order_unless_the_files_are_given(corpus, text
     for name, text in (("part-2.txt", first), ("part-10.txt", second)):
         (corpus / "one" / name).write_text(text, encoding="utf-8")
     assert make_stream(config).digest() == stream_of(texts).digest()
-    files = {"one": sorted((corpus / "one").iterdir()), "two": [corpus / "two.txt"]}
-    assert make_stream(config, files).digest() == stream_of(texts | {"one": second + first}).digest()
 
 
 @pytest.mark.parametrize(
     ("lines", "split", "message"),
-    [(90, "dev", "has 90 lines.*split=all"), (110, "dev", "in split=dev"), (2, "all", "move it out of the folder")],
+    [(90, "dev", "has 90 lines.*split=all"), (110, "dev", "in split=dev"), (2, "all", "not a class, leave it out")],
 )
 def test_a_short_class_is_refused_with_the_cause(lines, split, message, corpus):
     (corpus / "three.txt").write_text("some words\n" * lines)

@@ -344,7 +344,7 @@ def test_a_pipe_gives_its_documents(content):
     os.close(writer)
     stream = read(f"/dev/fd/{reader}")
     os.close(reader)
-    assert texts_of(stream) == ["a", "b"] and stream.origin == read(["a"]).origin
+    assert texts_of(stream) == ["a", "b"] and stream.source == read(["a"]).source
 
 
 def test_a_file_in_another_row_order_is_the_same_stream_with_new_numbers():
@@ -372,9 +372,9 @@ def test_a_full_temporary_folder_is_reported_in_one_line(table, time_field, monk
 
 
 def test_split_takes_the_first_half_or_the_second():
-    dev, test = (read(["a", "", "b", "c", "d", "e"], split=split, max_tokens=7) for split in ("dev", "test"))
-    assert texts_of(dev) == ["a", "b"] and test.text(0, 9) == b"c\nd"
-    assert [document.number for document in test.documents()] == [3, 4]
+    dev, test = (read(["a", "", "b", "c", "d", "e"], split=split, max_tokens=5) for split in ("dev", "test"))
+    assert texts_of(dev) == ["a", "b"] and test.text(0, 9) == b"c\nd\ne"
+    assert [document.number for document in test.documents()] == [3, 4, 5]
     assert [document.label for document in dated(TABLE[::-1], split="test").documents()] == ["a", "NA", "b"]
     with pytest.raises(InputError, match="only one row"):
         read(["a"], split="dev")
@@ -401,7 +401,7 @@ def test_a_folder_a_pattern_and_a_list_of_paths_are_read_in_natural_order_and_ma
     for old, new in zip(before, streams(), strict=True):
         assert texts_of(new) == ["day 1", "day 2", "day 10", "day 11"]
         assert [document.number for document in new.documents()] == [0, 1, 2, 3]
-        assert new.origin == old.origin and new.change_since(old.mark()) is None
+        assert new.source == old.source and new.change_since(old.mark()) is None
 
 
 def test_faults_in_several_files_are_refused_by_name():

@@ -12,7 +12,7 @@ import torch
 from helpers import losses
 
 from gltmn.catalogue import model_names
-from gltmn.data.stream import as_stream
+from gltmn.data.examples import example_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.extend import Learner, model
@@ -69,7 +69,7 @@ def test_accuracy_is_the_share_of_examples_that_were_right():
     assert [metrics["accuracy"], metrics["accuracy_at_switch"]] == pytest.approx([210 / 410, 110 / 210])
     assert result.by_class("accuracy").loc["sign"].tolist() == [1, 0]
     assert result["last-label"].metrics["accuracy"] == pytest.approx(np.mean(y == [0, *y[:-1]]))
-    alone = score(Sign(None), as_stream((x, y), Config()))
+    alone = score(Sign(None), example_stream((x, y)))
     assert alone["accuracy"] == metrics["accuracy"] and alone["accuracy_at_switch"] is None
 
 

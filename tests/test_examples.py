@@ -12,7 +12,8 @@ from sklearn.datasets import load_digits
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from gltmn.config.parameters import Config
-from gltmn.data.stream import as_stream, make_stream
+from gltmn.data.examples import example_stream
+from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
 
 RANDOM = np.random.default_rng(0)
@@ -103,7 +104,7 @@ def test_rows_with_no_target_and_stray_words_are_counted():
     stream = stream_of(table)
     assert stream.tokens == 298 and stream.features == stream_of(TABLE).features
     assert {
-        "Skipped rows that have no 'move': 2.",
+        "Skipped examples whose 'move' is null or empty: 2.",
         "Cells of 'price' that are not numbers, and count as missing: 1.",
     } <= {*stream.notes}
 
@@ -115,7 +116,7 @@ def test_rows_with_no_target_and_stray_words_are_counted():
         (TABLE.assign(move=np.arange(300) % 40 / 7), "'move' is not a class: it has 40 values"),
         (TABLE.assign(move=[f"id{n}" for n in range(300)]), "'move' is not a class"),
         (TABLE.assign(move="up"), "only one class"),
-        (TABLE.assign(move=None), "no row with a value of 'move'"),
+        (TABLE.assign(move=None), "every 'move' is null or empty"),
         (TABLE[["move"]], "no column to predict 'move' from"),
         (TABLE[["price", "town"]], "no column 'move'. Its columns are: 'price', 'town'.*target_field"),
         (TABLE.assign(price=["1,234", "567"] * 150), "may mark decimals or thousands"),
@@ -140,7 +141,7 @@ def test_appended_rows_continue_a_table_unless_they_bring_a_class():
     longer = stream_of(saved("a.csv", TABLE[:250].to_csv(index=False)))
     for cut in range(text.rindex("\n", 0, -1) + 1, len(text) + 1):
         stream = stream_of(saved("a.csv", text[:cut]))
-        assert longer.change_since(stream.mark()) is None and stream.origin == longer.origin
+        assert longer.change_since(stream.mark()) is None and stream.source == longer.source
         assert stream.settled == (10 if cut == len(text) else 9)
     assert "classes or columns have changed" in stream_of(TABLE).change_since(longer.mark())
     assert "edited" in stream_of(TABLE[:250].replace("town 7", "town 8")).change_since(longer.mark())
@@ -169,12 +170,12 @@ class Endless(IterableDataset):
     ],
 )
 def test_arrays_and_datasets_give_their_examples_as_they_are(thing):
-    stream = pickle.loads(pickle.dumps(as_stream(thing, Config(max_tokens=50))))
+    stream = pickle.loads(pickle.dumps(example_stream(thing, most=50)))
     inputs, targets = whole(stream)
     assert inputs[:, 0].equal(IMAGES) and targets[:, 0].equal(CLASSES) and stream.features == (1, 2, 3)
     assert len(stream.vocabulary) == 5 and stream.classes == ["0", "1"] and list(stream.labels) == [0, 0, 1]
-    assert stream.digest() == as_stream((IMAGES, CLASSES, CONTEXTS), Config()).digest()
-    assert stream.digest() != as_stream((IMAGES.flip(0), CLASSES, CONTEXTS), Config()).digest()
+    assert stream.digest() == example_stream((IMAGES, CLASSES, CONTEXTS)).digest()
+    assert stream.digest() != example_stream((IMAGES.flip(0), CLASSES, CONTEXTS)).digest()
 
 
 @pytest.mark.parametrize(
@@ -192,7 +193,7 @@ def test_arrays_and_datasets_give_their_examples_as_they_are(thing):
 )
 def test_bad_arrays_are_refused(thing, message):
     with pytest.raises(InputError, match=message):
-        as_stream(thing, Config())
+        example_stream(thing)
 
 
 def test_each_context_of_digits_has_one_label_map_whenever_it_returns():

@@ -65,7 +65,7 @@ def test_held_out_text_is_in_no_batch(layout):
     stream, unprobed = make_stream(Config(**settings, **PROBED)), make_stream(Config(**settings))
     read = {token for batch in stream for token in torch.cat((batch.inputs, batch.targets)).flatten().tolist()}
     for name, text in zip("ab", stream.held_out(110), strict=True):
-        words = set(text.flatten().tolist()) - {stream.vocabulary.line_break}
+        words = set(text.flatten().tolist()) - {stream.vocabulary.newline}
         assert not words & read and {stream.vocabulary.tokens[word][0] for word in words} == {name}
     assert stream.digest() == unprobed.digest()
 
@@ -111,7 +111,7 @@ def test_a_learner_with_no_state_is_probed_on_a_stream_of_your_own(texts):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"corpus": ["one document", "another"]}, "documents in order do not have"),
+        ({"corpus": ["one document", "another"]}, "documents and examples do not have"),
         ({"probe_tokens": "1M"}, "Too little text to probe"),
         ({"probe_every": 10}, "under one batch"),
         ({"corpus": "words", "languages": "en,fr", "lam": "400k", "probe_every": 200}, "at least 240"),

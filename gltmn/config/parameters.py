@@ -130,7 +130,7 @@ class ModelParameters:
     policy: Text = _parameter("which modules to consolidate and reinstate: paper, random or fifo", "paper")
     # Contexts
     tracker: Text = _parameter("how contexts are found: rows, text, loss or single; auto suits the stream")
-    when_full: Text = _parameter("what gives way to a new context: evict, merge or refuse", "evict")
+    when_full: Text = _parameter("what gives way to a new context: refuse, evict or merge", "refuse")
     shared: Count = _parameter("modules in STM that all contexts share")
     # Mixture weights
     solver: Literal["adam", "newton"] = _parameter("how mixture weights learn: adam or newton")

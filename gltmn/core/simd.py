@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LANES', 'Lanes', 'Row', 'Matrix', 'Strided', 'Stack', 'Indices', 'Shorts', 'kernels_on', 'spread', 'total', 'largest',
-           'contiguous', 'load', 'load_row', 'store', 'exp', 'sigmoid', 'tanh', 'kernel', 'plain_path']
+           'contiguous', 'load', 'load_row', 'store', 'prefetch', 'exp', 'sigmoid', 'tanh', 'kernel', 'plain_path']
 
 # %% ../../nbs/core/07_simd.ipynb #76c13c7e
 import operator
@@ -180,6 +180,18 @@ def store(_: Any, row: Any, start: Any, lanes: Any) -> Any:
                 _call(builder, name, ir.VoidType(), values[2], address, ir.IntType(32)(4), inside)
 
     return types.void(row, types.intp, lanes), build
+
+# %% ../../nbs/core/07_simd.ipynb #564fa8f7
+@_intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start to bring `matrix[row, column]` into the second-level cache. A place outside the matrix does no harm."""
+
+    def build(context: Any, builder: Any, _: Any, values: Any) -> None:
+        array = context.make_array(matrix)(context, builder, values[0])
+        address = cgutils.get_item_pointer(context, builder, matrix, array, values[1:])
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(ir.IntType(32), (0, 2, 1)))
+
+    return types.void(matrix, types.intp, types.intp), build
 
 # %% ../../nbs/core/07_simd.ipynb #a503146d
 _ROUND = 1.5 * 2**23  # adding this rounds a float32, and leaves the integer in its low bits

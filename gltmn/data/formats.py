@@ -13,18 +13,20 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
 
 from ..config.corpus_kind import GZIPPED, file_format
-from .text import CutCharacterError, open_bytes, read_pieces, reading, take_text
+from .text import CutCharacterError, open_bytes, read_pieces, reading, take
 from ..errors import InputError
 
 # %% ../../nbs/data/09_formats.ipynb #d2e034e9
 Row = dict[str, Any]
 
 
+@lru_cache(1024)
 def _fold(name: object) -> str:
     return unicodedata.normalize("NFC", str(name)).strip().casefold()
 
@@ -70,7 +72,6 @@ class File:
     growing: bool = False
     waiting: bool = False
     unended: bool = False
-    ends_in: str = ""  # the column in which an unended line of a table stops
 
     def pieces(self) -> Iterator[str]:
         try:
@@ -94,106 +95,65 @@ def _whole_lines(pieces: Iterator[str]) -> Iterator[str]:
         yield "".join(line)
 
 # %% ../../nbs/data/09_formats.ipynb #0eee824e
-_DECODE = json.JSONDecoder(strict=False).raw_decode  # not strict: a raw tab in a text is harmless
-_NOT_SPACE = re.compile(r"\S")
+_DECODE = json.JSONDecoder(strict=False, parse_int=str).raw_decode  # not strict: a raw tab in a text is harmless
+_GAP = re.compile(r"[\s,[\]]*")  # between items
+_CUT = 16  # a word or a number that stops this near the end of the window may have been cut
 
 
-class _JsonWindow:
-    def __init__(self, file: File, pieces: Iterator[str]) -> None:
-        self.file, self.pieces, self.text, self.at, self.lines = file, pieces, "", 0, 1
+def _json_items(file: File, pieces: Iterator[str]) -> Iterator[Any]:
+    def fault(problem: str) -> InputError:
+        number = line + text.count("\n", 0, at)
+        advice = "The file must hold one object on each line, or one array of objects."
+        return InputError(f"{file.path}, line {number:,}, is not JSON: {problem}. {advice}")
 
-    def _widen(self) -> bool:
-        if more := "".join(take_text(self.pieces, max(len(self.text) - self.at, 1 << 14))):
-            self.lines += self.text.count("\n", 0, self.at)
-            self.text, self.at = self.text[self.at :] + more, 0
-        return bool(more)
-
-    def peek(self) -> str:
-        """The next character that is not space, if there is one."""
-        while not (found := _NOT_SPACE.search(self.text, self.at)) and self._widen():
-            pass
-        self.at = found.start() if found else len(self.text)
-        return found[0] if found else ""
-
-    def skip(self, character: str) -> bool:
-        if found := self.peek() == character:
-            self.at += 1
-        return found
-
-    def fault(self, problem: str) -> InputError:
-        line = self.lines + self.text.count("\n", 0, self.at)
-        return InputError(
-            f"{self.file.path}, line {line:,}, is not JSON: {problem}. "
-            "The file must hold one object on each line, or one array of objects."
-        )
-
-    def item(self, may_wait: bool) -> Iterator[Any]:
-        """The next item, unless it is a half-written last line that `may_wait`."""
-        while True:
-            near_end = len(self.text) - 16  # a word or a number that stops here may have been cut
-            try:
-                item, end = _DECODE(self.text, self.at)
-            except json.JSONDecodeError as error:
-                cut = error.pos >= near_end or error.msg.startswith("Unterminated")
-                if cut and self._widen():
-                    continue
-                if not (cut and may_wait and self.text[self.at] in '{"' and "\n" not in self.text[self.at :]):
-                    raise self.fault(error.msg.removesuffix(" at").removesuffix(" starting").lower()) from None
-                self.file.waiting, self.at = True, len(self.text)
-                return
-            except (ValueError, RecursionError):
-                raise self.fault("a number is too long, or the nesting too deep") from None
-            if end < near_end or not self._widen():
-                self.at = end
+    text, at, line, brackets, more = "", 0, 1, "", True
+    while more:
+        more = bool(added := "".join(take(pieces, max(len(text) - at, 1 << 14))))
+        text, at, line = text[at:] + added, 0, line + text.count("\n", 0, at)
+        try:
+            while gap := _GAP.match(text, at):
+                at, brackets = gap.end(), brackets + re.sub(r"[\s,]", "", gap[0])
+                if brackets not in (("", "[") if at < len(text) else ("", "[", "[]")):
+                    raise fault("there is more after the array, or an array inside it")
+                if at == len(text):
+                    break
+                item, end = _DECODE(text, at)
+                if more and end > len(text) - _CUT:
+                    break
+                at = end
                 yield item
-                return
+        except json.JSONDecodeError as error:
+            cut = error.pos > len(text) - _CUT or error.msg.startswith("Unterminated")
+            if cut and not more and file.growing and not brackets and text[at] in '{"' and "\n" not in text[at:]:
+                file.waiting = True
+            elif not (cut and more):
+                raise fault(error.msg.removesuffix(" at").removesuffix(" starting").lower()) from None
+        except RecursionError:
+            raise fault("the nesting is too deep") from None
+    if brackets == "[":
+        raise fault("the array has no closing bracket")
 
 # %% ../../nbs/data/09_formats.ipynb #554954c4
-def _json_items(file: File, pieces: Iterator[str]) -> Iterator[Any]:
-    window = _JsonWindow(file, pieces)
-    if not window.skip("["):
-        while window.peek():
-            yield from window.item(may_wait=file.growing)
-        return
-    while not window.skip("]"):
-        yield from window.item(may_wait=False)
-        if not window.skip(",") and window.peek() != "]":
-            raise window.fault("the array needs a comma or its closing bracket")
-    if window.peek():
-        raise window.fault("there is more after the array")
-
-
-def _check_not_wrapped(head: list[Mapping[Any, Any]], source: object) -> None:
-    for key, value in head[0].items():
-        if isinstance(value, list) and value and (len(head) == 1 or isinstance(value[0], Mapping)):
-            raise InputError(
-                f"{source} wraps a list in the key {key!r:.40}, and has no column of the name asked for beside it "
-                f"(its keys are {', '.join(f'{name!r:.40}' for name in islice(head[0], 50))}). If that list is the "
-                "documents, save it alone, as one array or as JSON Lines."
-            )
-
-
 def item_rows(items: Iterable[Any], columns: Columns, source: object) -> Iterator[Row]:
     """The rows of a sequence of objects, or of values of the first column."""
     objects = (item if isinstance(item, Mapping) else {columns.named[0]: item} for item in items)
-    head, keys = [], dict[Any, None]()
-    for item in islice(objects, 10_000):
+    head, keys = [], dict[Any, Any]()
+    while columns.missing(keys) and len(head) < 10_000 and (item := next(objects, None)) is not None:
         head.append(item)
-        keys |= dict.fromkeys(item)
-        if not columns.missing(keys):
-            break
-    if head and columns.missing(keys) == len({*columns.named}):
-        _check_not_wrapped(head, source)
-    header = list(keys)
-    names = {name: header[index] for name, index in Columns(columns.named).find(header, source).items()} if head else {}
+        keys |= item
+    for key, value in keys.items() if columns.missing(keys) == len(columns.named) else ():
+        if isinstance(value, list) and value and (len(head) == 1 or isinstance(value[0], Mapping)):
+            raise InputError(
+                f"{source} wraps a list in the key {key!r:.40}, and has no column of the name asked for beside it "
+                f"(its keys are {', '.join(f'{name!r:.40}' for name in islice(keys, 50))}). If that list is the "
+                "documents, save it alone, as one array or as JSON Lines."
+            )
+    if head:
+        Columns(columns.named).find(list(keys), source)
     for item in chain(head, objects):
-        if not columns.others and all(key in item for key in names.values()):
-            yield {name: item[key] for name, key in names.items()}
-            continue
         folded = {_fold(key): value for key, value in item.items()}
-        row = {name: item.get(key, folded.get(_fold(key))) for name, key in names.items()}
-        asked = {*map(_fold, names)}
-        yield row | {key: value for key, value in folded.items() if columns.others and key not in asked}
+        named = {name: item.get(name, folded.pop(_fold(name), None)) for name in columns.named}
+        yield folded | named if columns.others else named
 
 # %% ../../nbs/data/09_formats.ipynb #e66ac616
 _SEPARATORS = "\t,;|"
@@ -296,8 +256,6 @@ def _table_rows(file: File, lines: Iterator[str], columns: Columns) -> Iterator[
             elif row == header and width > 1:  # exports that were joined
                 continue
             elif any(map(str.strip, row)) or row == [""] or len(row) > 1:  # a blank line is not a row
-                if file.unended and any(row):
-                    file.ends_in = next((name for name, index in found.items() if index == len(row) - 1), "")
                 yield {name: row[index] if index < len(row) else None for name, index in found.items()}
                 previous = len(row)
     except csv.Error as error:

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from ..core.progress import first_line
 from ..core.seeding import process_lock
 from ..errors import InputError
 
@@ -55,12 +56,8 @@ def _download(name: str, patterns: list[str], revision: str | None) -> Path:
     except Exception as error:  # such as a proxy's refusal, whose class belongs to the Hub's HTTP library
         with suppress(OSError):
             return Path(snapshot_download(name, revision=revision, local_files_only=True, **files))
-        problem = f"is not in the cache, and cannot be downloaded: {type(error).__name__}: {_first_line(error)}"
+        problem = f"is not in the cache, and cannot be downloaded: {first_line(error)}"
     raise InputError(f"The backbone {name} {problem}")
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
 
 # %% ../../nbs/data/04_hub.ipynb #2c832ec2
 @contextmanager
@@ -70,7 +67,7 @@ def loading(name: str, what: str) -> Iterator[None]:
         with process_lock:
             yield
     except Exception as error:  # its readers are in several libraries, one of which raises plain Exceptions
-        raise InputError(f"The {what} of the backbone {name} cannot be loaded: {_first_line(error)}") from None
+        raise InputError(f"The {what} of the backbone {name} cannot be loaded: {first_line(error)}") from None
 
 # %% ../../nbs/data/04_hub.ipynb #7ac41fd4
 def _causal_config(name: str, folder: Path) -> Any:

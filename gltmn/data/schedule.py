@@ -6,17 +6,15 @@
 __all__ = ['label_tokens', 'ScheduledStream']
 
 # %% ../../nbs/data/08_schedule.ipynb #3659e3ef
-import hashlib
 import json
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .batches import BaseStream, number_fragments
+from .batches import BaseStream, label_batches
 from .corpus import Corpus
 from ..errors import InputError
 
@@ -62,13 +60,11 @@ class ScheduledStream(BaseStream):
 
         labels = label_tokens(order, lengths, rows, blur, seed)[: self.tokens]
         self.token_labels = labels.reshape(-1, rows)
-        self._text = np.full((len(self.token_labels) + 1, rows), self.vocabulary.line_break, np.int32)
+        self._text = np.full((len(self.token_labels) + 1, rows), self.vocabulary.start, np.int32)
         for label, name in enumerate(self.classes):
             own = (self.token_labels == label).T
             self._text[1:].T[own] = corpus.start(name, int(own.sum()))
-        batches = np.split(labels, range(steps * rows, self.tokens, steps * rows))
-        self.labels = np.array([batch[np.bincount(batch)[batch].argmax()] for batch in batches], np.int64)
-        self.fragments = number_fragments(self.labels)
+        self.labels, self.fragments = label_batches(labels.take, self.tokens, steps * rows)
 
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
         text = torch.from_numpy(self._text[index * self.steps : (index + 1) * self.steps + 1]).long()
@@ -79,17 +75,9 @@ class ScheduledStream(BaseStream):
         return [self.corpus.held_out(name, n, steps, self.rows) for name, n in zip(self.classes, used, strict=True)]
 
     def count_bytes(self) -> int | None:
-        if self.vocabulary.level != "subword":
-            return super().count_bytes()
-        texts = (self._text[1:].T[(self.token_labels == label).T] for label in range(len(self.classes)))
-        return sum(len(self.vocabulary.spell(text)) for text in texts)
+        subwords = self.vocabulary.level == "subword"
+        return len(self.vocabulary.spell(self._text[1:].flat)) if subwords else super().count_bytes()
 
-    def digest(self) -> str:
-        return self._digest
-
-    @cached_property
-    def _digest(self) -> str:
-        digest = hashlib.sha256(json.dumps([self.classes, self.vocabulary.tokens, self.steps, self.rows]).encode())
-        for array in (self._text, self.token_labels):
-            digest.update(array.astype("<i4").tobytes())
-        return digest.hexdigest()
+    def _identity(self, tokens: int) -> Iterator[bytes]:
+        yield json.dumps([self.classes, self.vocabulary.tokens, self.steps, self.rows]).encode()
+        yield from (array.astype("<i4").tobytes() for array in (self._text, self.token_labels))

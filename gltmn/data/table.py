@@ -9,21 +9,21 @@ __all__ = ['TableStream']
 import hashlib
 import json
 import re
+import sys
 import unicodedata
-from array import array
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .batches import GrowingStream, half, listed, spelling
+from ..config.corpus_kind import listed
+from .batches import GrowingStream
 from .examples import ExampleStream, check_target, number_classes
-from .records import Documents, DocumentSettings, Records, clean_name
-from .times import TimeColumn
+from .records import Documents, DocumentSettings, Records, clean_name, spelling
 from ..errors import InputError
 
 # %% ../../nbs/data/14_table.ipynb #025a5d44
@@ -127,99 +127,59 @@ def _check_column(column: _Column, targets: NDArray[np.int64], target: str) -> I
         yield f"Warning: {problem}: its value decides the class in every row. If it is not known beforehand, {advice}"
 
 # %% ../../nbs/data/14_table.ipynb #99250074
-class _Table:
-    """The rows of `records` that have a `target`."""
+def _class_name(cell: str) -> str:
+    return re.sub(r"^(-?\d+)\.0+$|^\?$", r"\1", clean_name(cell))
 
-    def __init__(self, records: Records, target: str) -> None:
-        settings, self.targets, self.contexts, self.unended = records.settings, list[str](), list[str](), False
-        self.values = defaultdict[str, dict[str, int]](lambda: {"": 0})
-        self.codes = defaultdict[str, "array[int]"](lambda: array("i"))
-        times, names = TimeColumn(settings.time_format), dict[str, str]()
-        for cells in records:
-            name = re.sub(r"^(-?\d+)\.0+$", r"\1", clean_name(cells[target]))
-            if name in ("", "?"):
-                records.empty += 1
-            elif records.unended and name not in names and any(known.startswith(name) for known in names):
-                records.notes.append("The last line is half-written, and waits for the next run.")
-            else:
-                if settings.time_field:
-                    times.add(cells[settings.time_field], records.where)
-                self._add(cells, leave_out=(target, settings.time_field, settings.label_field))
-                self.targets.append(names.setdefault(name, name))
-                self.contexts.append(records.label(cells))
-                self.unended = records.unended
-                if len(self.targets) == settings.max_tokens and not settings.time_field:
-                    break
-        self.times = times.microseconds()
 
-    def _add(self, cells: Mapping[str, str], leave_out: tuple[str | None, ...]) -> None:
-        for name, cell in cells.items():
-            if name not in leave_out:
-                values, codes = self.values[name], self.codes[name]
-                if len(codes) < len(self.targets):  # objects need not all have the same keys
-                    codes.extend([0] * (len(self.targets) - len(codes)))
-                codes.append(values.setdefault(cell, len(values)))
+def _read(records: Records) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The records, and the cells of their other columns."""
+    rows, about, cells = islice(records, records.settings.max_tokens), [], []
+    while block := list(islice(rows, 10_000)):
+        about.append(pd.DataFrame(block).drop(columns="others"))
+        cells.append(pd.DataFrame([one.others for one in block], dtype=object).map(sys.intern, "ignore"))
+    table = pd.concat(about, ignore_index=True)
+    *known, last = table["value"]
+    if table["unended"].iloc[-1] and last not in known and any(name.startswith(last) for name in known):
+        records.notes.append("The last line is half-written, and waits for the next run.")
+        table = table[:-1]
+    return table, pd.concat(cells)[: len(table)].astype(object).fillna("")
 
-    def columns(self, rows: NDArray[np.int64]) -> Iterator[_Column]:
-        bare = {name: list(map(_bare, values)) for name, values in self.values.items()}
-        marks = {name: _decimal_marks(cells) for name, cells in bare.items()}
-        for name in sorted(self.codes):
-            numbers = _numbers(bare[name], marks[name] or set().union(*marks.values()), name)
-            codes = np.pad(self.codes[name], (0, len(self.targets) - len(self.codes[name])))
-            (cell, used), values = pd.factorize(codes[rows]), list(self.values[name])
-            yield _Column.of(name, cell, [values[code] for code in used.tolist()], numbers[used])
+
+def _columns(cells: pd.DataFrame) -> Iterator[_Column]:
+    distinct = {name: pd.factorize(cells[name].to_numpy()) for name in sorted(cells.columns)}
+    bare = {name: list(map(_bare, values)) for name, (_, values) in distinct.items()}
+    marks = {name: _decimal_marks(values) for name, values in bare.items()}
+    for name, (codes, values) in distinct.items():
+        numbers = _numbers(bare[name], marks[name] or set().union(*marks.values()), name)
+        yield _Column.of(name, codes, values.tolist(), numbers)
 
 # %% ../../nbs/data/14_table.ipynb #38cbbeb5
 class TableStream(GrowingStream, ExampleStream):
     """The rows of a table, in batches of `steps`, with the column `target` to predict from the others."""
 
-    digest = ExampleStream.digest
-
     def __init__(
         self, corpus: Documents, target: str, settings: DocumentSettings | None = None, steps: int = 20
     ) -> None:
-        settings = settings or DocumentSettings()
-        table = _Table(records := Records(corpus, settings, target, others=True), target)
-        if not table.targets or not table.codes:
-            problem = f"no column to predict {target!r} from" if table.targets else f"no row with a value of {target!r}"
-            raise InputError(" ".join([f"{records.name} has {problem}.", *records.notes]))
-        rows = np.argsort(table.times, kind="stable") if settings.time_field else np.arange(len(table.targets))
-        rows = rows[: settings.max_tokens]
-        first = {name: list(table.values[name])[codes[0]] for name, codes in table.codes.items()}
-        self.source = records.source or hashlib.sha256(json.dumps(first, sort_keys=True).encode()).hexdigest()
-        if settings.split != "all":
-            start, stop = half(len(rows), settings.split)
-            rows, self.source = rows[start:stop], f"{self.source}#{start}"
-        targets, columns = number_classes(table.targets[row] for row in rows), list(table.columns(rows))
-        check_target(f"The target {target!r}", targets[1], len(rows))
+        records = Records(corpus, settings or DocumentSettings(), target, _class_name, others=True)
+        table, cells = _read(records)
+        if not (columns := list(_columns(cells))):
+            raise InputError(f"{records.name} has no column to predict {target!r} from.")
+        targets = number_classes(table["value"])
+        check_target(f"The target {target!r}", targets[1], len(table))
         remarks = [note for column in columns for note in _check_column(column, targets[0], target)]
-        contexts = number_classes(table.contexts[row] for row in rows) if settings.label_field else None
+        contexts = number_classes(table["label"]) if records.settings.label_field else None
         identity = [values for column in columns for values in (column.number, column.category)]
         super().__init__(_Inputs(columns), targets, contexts, steps, identity)
-        self._sorted_times = [table.times[rows]] if settings.time_field else []
-        self.provisional = int(table.unended and rows[-1] == len(table.targets) - 1)
-
-        order = f"in order of {settings.time_field!r}" if settings.time_field else "in the order given"
-        kinds = [f"{column.name}{' (categories)' if column.has_slots else ''}" for column in columns]
-        skipped = [f"Skipped rows that have no {target!r}: {records.empty:,}."] if records.empty else []
-        self.notes = [
-            f"Rows: {len(rows):,}, {order}.",
-            *records.notes,
-            *skipped,
-            listed("Features", kinds),
-            *self.notes,
-            *remarks,
-        ]
-
-    def _times(self) -> Iterator[NDArray[np.int64]]:
-        return iter(self._sorted_times)
+        first = json.dumps({name: cell for name, cell in cells.iloc[0].items() if cell}, sort_keys=True)
+        self.source = (records.source or hashlib.sha256(first.encode()).hexdigest()) + records.part
+        self.times, self.provisional = table["time"].to_numpy(), int(table["unended"].iloc[-1])
+        features = listed("Features", [f"{one.name}{' (categories)' if one.has_slots else ''}" for one in columns])
+        self.notes = [f"Rows: {len(table):,}, {records.order}.", *records.remarks(), features, *self.notes, *remarks]
 
     def mark(self) -> dict[str, Any]:
         return super().mark() | {"table_shape": [*self.features, len(self.vocabulary)]}
 
     def change_since(self, mark: Mapping[str, Any]) -> str | None:
         if mark.get("table_shape", shape := self.mark()["table_shape"]) != shape:
-            return (
-                "the table's classes or columns have changed, and with them the networks' size. Set retrain to changed"
-            )
+            return "the table's classes or columns have changed, and so the networks' size. Set retrain to changed"
         return super().change_since(mark)

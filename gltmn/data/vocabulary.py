@@ -8,9 +8,10 @@ __all__ = ['UNKNOWN', 'BYTES', 'Vocabulary', 'Subwords']
 # %% ../../nbs/data/05_vocabulary.ipynb #7bb8356d
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -34,18 +35,16 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def ids(self, tokens: Sequence[str]) -> NDArray[np.int32]:
-        index = {token: number for number, token in enumerate(self.tokens)}
-        other = index.get(UNKNOWN, -1)
-        return np.fromiter((index.get(token, other) for token in tokens), np.int32, len(tokens))
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: number for number, token in enumerate(self.tokens)}
 
     def encode(self, text: str) -> NDArray[np.int32]:
         """The ids of `text`. An unknown word is `<unk>`, and an unknown character or class -1."""
         if self.level == "byte":
             return np.frombuffer(text.encode(errors="replace"), np.uint8).astype(np.int32)
-        if self.level == "word":
-            return self.ids(split_words(text))
-        return self.ids([text] if self.level == "class" else text)
+        tokens = split_words(text) if self.level == "word" else [text] if self.level == "class" else text
+        return np.fromiter(map(self._ids.get, tokens, repeat(self._ids.get(UNKNOWN, -1))), np.int32)
 
     def spell(self, ids: Iterable[int]) -> bytes:
         """The UTF-8 bytes that `ids` stand for."""
@@ -60,16 +59,12 @@ class Vocabulary:
     @property
     def newline(self) -> int:
         """The id of a line break, which comes before each text."""
-        return self.tokens.index("\n") if "\n" in self.tokens else 0
+        return int(self.encode("\n").max(initial=0))
 
     @property
     def start(self) -> int:
         """The id that a stream starts from."""
         return self.newline
-
-    @property
-    def line_break(self) -> int:
-        return self.start
 
 
 BYTES = Vocabulary("byte", [chr(byte) for byte in range(256)])
@@ -94,10 +89,6 @@ class Subwords(Vocabulary):
 
     def spell(self, ids: Iterable[int]) -> bytes:
         return b"".join(self.pieces[number] for number in ids)
-
-    @property
-    def newline(self) -> int:
-        return int(self.encode("\n")[0])
 
     @property
     def start(self) -> int:

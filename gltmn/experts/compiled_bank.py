@@ -20,7 +20,7 @@ from ..core.simd import LANES, Indices, Matrix, Row, Shorts, Strided, kernel, lo
 from ..core.threads import count_flops, share_out, threads_for
 from .bank import Bank
 from .interface import ModuleSpec
-from .multiply import add_product, multiply, pack, product
+from .multiply import add_product, multiply, pack
 
 # %% ../../nbs/experts/10_compiled_bank.ipynb #110bb031
 @inlined
@@ -163,25 +163,25 @@ class _Batch:
         for n in range(self.spec.layers):
             gates, x, w = a["gates"][m, n], self._input(a, m, n), a[f"w{n}"][m]
             if len(x) < len(gates):
-                product(x, w).take(self.inverse, 0, gates, "clip")
+                multiply(x, w).take(self.inverse, 0, gates, "clip")
             else:
-                multiply(gates, x, w)
+                multiply(x, w, gates)
             _forward(gates, a[f"u{n}"][m], a[f"bias{n}"][m], a["h"][m, n], a["c"][m, n])
         a["top"][m, :, :-1] = self._input(a, m, self.spec.layers)
-        multiply(a["logits"][m], a["top"][m], a["decoder"][m])
+        multiply(a["top"][m], a["decoder"][m], a["logits"][m])
 
     def backward(self, a: Arrays, m: int, error: Floats, weights: Floats, gradients: Arrays) -> None:
-        multiply(gradients["decoder"], (a["top"][m] * weights).T, error)
-        dx = product(error, a["decoder"][m, :-1].T) * weights
+        multiply((a["top"][m] * weights).T, error, gradients["decoder"])
+        dx = multiply(error, a["decoder"][m, :-1].T) * weights
         for n in reversed(range(self.spec.layers)):
             dgates, dbias = a["gates"][m, n], gradients[f"bias{n}"]
             _backward(dgates, a[f"u{n}"][m], a["c"][m, n], self._dropped(dx, m, n + 1), dbias[0])
             dbias[1] = dbias[0]
-            multiply(gradients[f"u{n}"], a["h"][m, n, : len(dgates)].T, dgates)
+            multiply(a["h"][m, n, : len(dgates)].T, dgates, gradients[f"u{n}"])
             if len(x := self._input(a, m, n)) < len(dgates):
                 dgates = _sum_rows(np.empty((len(x), dgates.shape[1]), np.float32), self.inverse, dgates)
-            multiply(gradients[f"w{n}"], x.T, dgates)
-            dx = product(dgates, a[f"w{n}"][m].T)
+            multiply(x.T, dgates, gradients[f"w{n}"])
+            dx = multiply(dgates, a[f"w{n}"][m].T)
         _sum_rows(gradients["embedding"], self.tokens, self._dropped(dx, m, 0))
 
 # %% ../../nbs/experts/10_compiled_bank.ipynb #e986570d

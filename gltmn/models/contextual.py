@@ -24,7 +24,7 @@ from .learner import Ensemble, MemoryState, NeuralLearner
 from .product import Product
 from ..trackers.interface import Changes, Tracker
 from ..trackers.loss import LossTracker
-from ..trackers.when_full import Rule, merge
+from ..trackers.when_full import Rule, refuse
 
 # %% ../../nbs/models/13_contextual.ipynb #cdbd5cb1
 class Contextual(NeuralLearner):
@@ -36,7 +36,7 @@ class Contextual(NeuralLearner):
         shared: Sequence[Any],
         per_context: Callable[[], Sequence[Any]],
         mixer: Mixer[Any],
-        when_full: Rule = merge,
+        when_full: Rule = refuse,
     ) -> None:
         self.tracker, self.shared, self.per_context, self.mixer = tracker, shared, per_context, mixer
         tracker.when_full, self.likeliest_contexts, self.note = when_full, list[int](), dict[str, Any]()

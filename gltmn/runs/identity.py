@@ -16,15 +16,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from ..catalogue import Model, is_plain, model_names, stream_kind
 from ..config.parameters import AUTO, Config
 from ..config.presets import MODELS_FOR_CLASSES
 from ..config.values import split_list
-from ..data.batches import BaseStream
+from ..data.batches import BaseStream, GrowingStream
+from ..data.examples import example_stream
 from ..data.hub import find_backbone
-from ..data.stream import as_stream
 from ..errors import InputError
 from ..models.parts import NAMED
 from ..registry import registered
@@ -124,7 +122,8 @@ def find_run(
 
     def folder(stream: BaseStream) -> Path:
         lam = "" if config.ordered or config.schedule else f"lam{config.lam}-"
-        return _folder(config, root, f"{lam}{config.preset}-seed{config.seed}", stream.origin, *identity)
+        origin = stream.source if isinstance(stream, GrowingStream) else stream.digest()
+        return _folder(config, root, f"{lam}{config.preset}-seed{config.seed}", origin, *identity)
 
     renamed = config.out == AUTO and bool(_own_parts(config))
     return earlier_run(config, stream, folder, _given(config), renamed) or (folder(stream), stream)
@@ -136,29 +135,11 @@ def find_sweep(config: Config, identity: object, about: dict[str, Any]) -> Path:
     return earlier_sweep(folder, about) if config.out == AUTO and _own_parts(config) else folder
 
 # %% ../../nbs/runs/02_identity.ipynb #c2621dbc
-class _OwnStream(BaseStream):
-    def __init__(self, stream: BaseStream) -> None:
-        vars(self).update({name: getattr(stream, name) for name in BaseStream.__annotations__})
-        self._stream = stream
-
-    def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
-        return self._stream._tensors(index)
-
-    def held_out(self, steps: int) -> list[Tensor]:
-        return self._stream.held_out(steps)
-
-    def digest(self) -> str:
-        layout = json.dumps(
-            [self._stream.digest(), self.steps, self.rows, self.labels.tolist(), self.fragments.tolist()]
-        )
-        return hashlib.sha256(layout.encode()).hexdigest()
-
-
 def with_own_stream(config: Config, given: Any) -> tuple[Config, BaseStream]:
     """The configuration and the stream of a run on a stream, arrays or a dataset that the user has `given`."""
     if config.backbone:
         raise InputError("A backbone needs its own tokens, and cannot read a stream of yours. Use corpus and schedule.")
-    stream = as_stream(given, config)
+    stream = given if isinstance(given, BaseStream) else example_stream(given, config.steps, config.max_tokens)
     shape: dict[str, Any] = {"steps": stream.steps, "level": stream.vocabulary.level, "schedule": ""}
     if stream.features:
         models = AUTO if config.models == MODELS_FOR_CLASSES else config.models
@@ -168,4 +149,5 @@ def with_own_stream(config: Config, given: Any) -> tuple[Config, BaseStream]:
     fragments = int(stream.fragments[-1]) + 1
     lam = max(stream.tokens // fragments, stream.steps * stream.rows)
     shape |= {"rows": stream.rows, "lam": lam, "fragments": max(2, fragments)}
-    return replace(config, **shape, corpus={}), _OwnStream(stream)
+    layout = json.dumps([stream.digest(), stream.steps, stream.rows, stream.labels.tolist(), stream.fragments.tolist()])
+    return replace(config, **shape, corpus={}), stream.known_by(hashlib.sha256(layout.encode()).hexdigest())

@@ -26,7 +26,7 @@ from .surprise import surprise
 # %% ../../nbs/runs/14_migrate.ipynb #10776cd5
 FORMAT_VERSION, RELEASE = 2, "0.2.0"
 
-_BEFORE: dict[str, Any] = {"quote": "words"}
+_BEFORE: dict[str, Any] = {"quote": "words", "when_full": "evict"}
 _FIRST_MODELS = {  # with the baselines that each is compared with
     "gltmn": ["lstm", "plastic"], "plastic": [], "poe": [], "lstm": [], "lstm-large": [], "independent": [],
     "independent-large": [], "ngram": [], "replay": [], "gltmn-recall": ["gltmn"], "gltmn-hybrid": ["ngram"],
@@ -75,6 +75,7 @@ def upgrade_config(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
         log = folder / "losses.jsonl"
         batches = log.read_bytes().count(b"\n") if log.exists() else 0
         missing["stream_tokens"] = batches * config["steps"] * config["rows"]
+    missing |= {"settled": [(missing | config)["stream_tokens"], config["corpus_hash"]], "last_time": [0, math.inf]}
     kept = {name: value for name, value in config.items() if name not in ("code_hash", "context_hash")}
     return defaults | _BEFORE | missing | kept | {"format_version": FORMAT_VERSION}
 

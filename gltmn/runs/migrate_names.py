@@ -9,18 +9,19 @@ __all__ = ['old_tokens', 'earlier_run', 'earlier_sweep']
 import glob
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..config.corpus_kind import name_text
 from ..config.parameters import Config
+from ..config.presets import BUILT_IN
 from ..data.batches import BaseStream
-from ..data.corpus import corpus_folder
-from ..data.folders import ClassFolder
+from ..data.folders import class_files
 from ..data.hub import find_backbone
-from ..data.stream import make_stream
+from ..data.stream import class_stream
+from ..data.text import file_lines
 from ..data.vocabulary import Subwords
 from ..errors import InputError
 from .folder import ModelRun, model_runs, read_json
@@ -29,26 +30,23 @@ from .folder import ModelRun, model_runs, read_json
 _TXT = re.compile(r"\.txt(\.gz)?$", re.IGNORECASE)
 
 
-def _name(path: Path | str) -> str:
-    return unicodedata.normalize("NFC", os.fsencode(path).decode("utf-8", errors="replace"))
-
-
 def _first_files(root: Path) -> dict[str, list[Path]]:
     classes = {}
     for entry in sorted(root.iterdir()):
         paths = (path for path in (entry.rglob("*") if entry.is_dir() else [entry]) if not path.is_dir())
         shown = (p for p in paths if not any(part.startswith((".", "__MACOSX")) for part in p.relative_to(root).parts))
-        if files := sorted((path for path in shown if _TXT.search(path.name)), key=_name):
-            classes[_TXT.sub("", _name(entry.name))] = files
+        if files := sorted((path for path in shown if _TXT.search(path.name)), key=name_text):
+            classes[_TXT.sub("", name_text(entry.name))] = files
     return classes
 
 
-def _first_stream(config: Config, today: BaseStream) -> list[BaseStream]:
-    """The stream that the first release read, if it is not `today`'s."""
-    with suppress(InputError):
-        root = None if today.grows else corpus_folder(config.resolved())
-        if root and len(files := _first_files(root)) > 1 and files != ClassFolder(root).classes:
-            return [make_stream(config, files)]
+def _first_stream(config: Config) -> list[BaseStream]:
+    """The stream that the first release read, if it is not today's."""
+    if config.kind == "classes" and isinstance(config.corpus, str) and config.corpus not in BUILT_IN:
+        with suppress(InputError, OSError):
+            if (files := _first_files(Path(config.corpus).expanduser())) != class_files(config.corpus)[0]:
+                classes = {name: file_lines(paths, config.encoding) for name, paths in files.items()}
+                return [class_stream(config.resolved(), classes, [])]
     return []
 
 # %% ../../nbs/runs/17_migrate_names.ipynb #b4e23f66
@@ -73,7 +71,7 @@ def earlier_run(
 ) -> tuple[Path, BaseStream] | None:
     """The folder and the stream of the run that an earlier release began with these `given` parameters, if any."""
     choices = {choice.label: str(choice) for choice in config.choices}
-    for one in [*_first_stream(config, stream), stream]:
+    for one in [*_first_stream(config), stream]:
         for folder in _namesakes(folder_of(one)) if renamed else [folder_of(one)]:
             stored = [m for m in model_runs(folder) if m.earlier_release and not one.change_since(m.config)]
             same = (m.config["given"] == given and choices.get(m.name) in (None, m.config["models"]) for m in stored)

@@ -19,9 +19,8 @@ from numba.core import event
 
 from ..catalogue import Model
 from ..cost import pick_device
-from ..data.batches import BaseStream
+from ..data.batches import BaseStream, Batch, GrowingStream
 from ..data.documents import DocumentStream
-from ..data.stream import Batch
 from ..errors import DivergedError, GltmnError, InputError
 from ..metrics import FOOTPRINT, read_log
 from ..models.learner import Learner, parts_of
@@ -132,26 +131,26 @@ def _steps(
         state, position = load_checkpoint(checkpoint, pick_device(model.values["device"]))
         learner.load_state_dict(state)
         del state  # a second copy of the learner
-    start = position["batches"]
+    start, settled = position["batches"], stream.settled if isinstance(stream, GrowingStream) else len(stream)
     _begin(folder, stream, description, resumed=start > 0)
 
     def save() -> float:
         """Write a checkpoint, and return how long that took."""
         began = time.monotonic()
-        if has_state(learner) and position["batches"] <= stream.settled:
+        if has_state(learner) and position["batches"] <= settled:
             save_checkpoint(checkpoint, learner.state_dict(), position | journal.logs.position())
         return time.monotonic() - began
 
     with _Journal(folder, model, stream, learner, position) as journal:
         if not start:
             journal.probe(0)
-        if not stream.settled:
+        if not settled:
             save()
         due, steps = time.monotonic() + interval, _timed(learn_model(model, learner, stream, start))
         for index, (step, seconds) in enumerate(steps, start):
             position |= {"batches": index + 1, "seconds": position["seconds"] + seconds}
             journal.batch(index, step)
-            if time.monotonic() >= due or index + 1 == stream.settled:
+            if time.monotonic() >= due or index + 1 == settled:
                 due = max(interval, 20 * save()) + time.monotonic()
             try:
                 yield Step(index, step.loss, learner, model.label, step.batch)
