@@ -22,7 +22,7 @@ from playwright.sync_api import sync_playwright
 
 from gltmn.analysis.cache import plot_cache
 from gltmn.analysis.contexts import context_table, delays, plot_contexts, purity
-from gltmn.analysis.memory import animate_memory
+from gltmn.analysis.memory import play_memory
 from gltmn.analysis.recovery import plot_recovery
 from gltmn.analysis.style import NothingToShow
 from gltmn.analysis.weights import cluster_fragments, fragment_weights, plot_weights
@@ -95,22 +95,16 @@ def save_figures(name: str, run: Run) -> None:
 
 def save_animation(name: str, run: Run, frames: int = 36, glide: int = 5) -> None:
     """The first frames of the report's animation, as a GIF."""
-    figure, pictures = animate_memory(run["gltmn"]), []
-    figure.layout.sliders, figure.layout.updatemenus, figure.layout.height = (), (), 440
-    figure.update_xaxes(range=[0, int(figure.frames[frames].name)], row=2, col=1)
+    pictures = []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 900, "height": 460}, offline=True)
-        page.set_content(figure.to_html({"displayModeBar": False}, auto_play=False, div_id="plot"))
-        for before, after in zip(figure.frames[:frames], figure.frames[1:], strict=False):
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        page.set_viewport_size({"width": 900, "height": 600})
+        page.set_content(str(play_memory(run["gltmn"]).data))
+        for frame in range(1, frames + 1):
+            page.get_by_label("Frame").fill(str(frame))
             for step in range(1, glide + 1):
-                traces = [trace.to_plotly_json() for trace in after.data]
-                for trace, key in ((0, "x"), (0, "y"), (1, "x")):  # the modules and the cursor
-                    pairs = zip(before.data[trace][key], traces[trace][key], strict=True)
-                    traces[trace][key] = [a + (b - a) * step / glide for a, b in pairs]
-                now = {"transition": {"duration": 0}, "frame": {"duration": 0, "redraw": False}}
-                page.evaluate("([data, now]) => Plotly.animate('plot', {data, traces: [0, 1, 2]}, now)", [traces, now])
-                pictures.append(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))
+                page.evaluate("t => document.getAnimations().forEach(a => (a.pause(), a.currentTime = t))", 99 * step)
+                pictures.append(Image.open(io.BytesIO(page.locator(".gltmn-view").screenshot())).convert("RGB"))
     palette = pictures[-1].quantize(96, Image.Quantize.FASTOCTREE)
     first, *rest = (picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures)
     durations = ([70] * (glide - 1) + [450]) * frames

@@ -99,7 +99,7 @@ def test_lora_is_the_plain_peft_loop(kind, config):
 
 @pytest.fixture(scope="module")
 def baseline(config):
-    return [loss for _, loss, _ in start(config("frozen", max_tokens=2000))[2]]
+    return [step.loss for step in start(config("frozen", max_tokens=2000))[2]]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -155,12 +155,12 @@ def test_a_recalled_context_continues_from_its_own_text(config):
     text, read = torch.arange(1, 121), []
     plan = torch.tensor([0] * 50 + [1] * 32 + [0] * 38)
     for inputs, places in zip(text.split(40), plan.split(40), strict=True):
-        learner.locate = lambda _, places=places: places
+        learner.model.tracker.follow = lambda _, places=places: torch.eye(2)[places].numpy()
         read.append(learner.predict(inputs[:, None])[:, 0])
         learner.learn(inputs[:, None])
 
     def plain(*pieces):
-        return learner.backbone.model(torch.cat(pieces)[None]).logits[0].log_softmax(1)
+        return learner.model.mixer.reader.backbone.model(torch.cat(pieces)[None]).logits[0].log_softmax(1)
 
     assert_close(read[1][:10], plain(text[:1], text[21:50])[-10:])
     assert_close(read[1][10:], plain(text[:1], text[42:80])[-30:])

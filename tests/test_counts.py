@@ -77,7 +77,7 @@ def test_advance_learns_nothing(model, changes):
         learner.predict(inputs)
         learner.advance(targets)
     changed = {name for name, value in frozen(learner).items() if value != before[name]}
-    assert all({"history", "unfinished", "starts_line", "state", "batches"} & set(name.split(".")) for name in changed)
+    assert all({"history", "unfinished", "position", "state", "batches"} & set(name.split(".")) for name in changed)
 
 
 def test_it_counts_the_targets_that_it_is_given():

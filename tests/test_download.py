@@ -132,7 +132,6 @@ def test_offline_the_message_says_what_to_fetch_and_that_works(server):
     server.server_close()
     with pytest.raises(InputError, match=r"http://127.0.0.1:\d+/en.gz .* save it as data/downloads/en.gz"):
         stream("news")
-    Path("data/downloads").mkdir(parents=True)
     for name in ("en.gz", "fr.gz"):
         Path("data/downloads", name).write_bytes(server.files[f"/{name}"])
     assert stream("news").corpus.digest() == expected

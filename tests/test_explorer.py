@@ -128,7 +128,8 @@ def test_the_explorer(lab, browser, awkward):
     panel.locator("select[multiple]").select_option(index=[0, 1])
     expect(panel.locator("table").last).to_contain_text("gltmn (run 2)")
     expect(panel).to_contain_text("not comparable")
-    expect(panel.locator("img")).to_have_count(4)
+    expect(panel.locator("h4")).to_have_count(4)
+    expect(panel.locator("img").last).to_be_visible()
     expect(panel.locator("h4").last).to_have_text("Loss along the stream, run 2")
 
     # On a phone, no control is cut off.

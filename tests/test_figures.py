@@ -10,12 +10,13 @@ import pytest
 from helpers import ROOT, TINY, made_up_text
 from matplotlib.text import Text
 
+from gltmn.analysis.colours import NEUTRAL, same_colours
 from gltmn.analysis.compute import plot_compute
 from gltmn.analysis.contexts import context_table, delays, plot_contexts
 from gltmn.analysis.forgetting import plot_forgetting
 from gltmn.analysis.memory import plot_timeline
 from gltmn.analysis.recovery import plot_stream
-from gltmn.analysis.style import NEUTRAL, NothingToShow, column_width, same_colours
+from gltmn.analysis.style import NothingToShow, column_width
 from gltmn.analysis.weights import (
     class_weights,
     module_colours,
@@ -115,7 +116,7 @@ def test_classes_are_in_natural_order(many):
 
 def test_a_model_keeps_its_colour_across_a_page():
     models = costing({"mine": 1e3, "yours": 1e4})
-    with same_colours([], models):
+    with same_colours():
         alone, both = (plot_compute(one).axes[0].lines for one in ({"yours (run 2)": models["yours"]}, models))
     assert alone[0].get_color() == both[1].get_color() != both[0].get_color()
 
@@ -139,7 +140,7 @@ def test_wide_names_and_thirty_modules_neither_overlap_nor_are_cut(wide_names, w
         texts = [text for legend in figure.legends for text in legend.texts]
         for ax in figure.axes:
             texts += [ax.title, *(ax.get_xticklabels() + ax.get_yticklabels() if ax.axison else ax.texts)]
-        boxes = [text.get_window_extent().padded(-1) for text in texts if not text.get_text().isascii()]
+        boxes = [text.get_window_extent().padded(-1) for text in texts if not text.get_text().lstrip("−").isascii()]
         assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
         assert all(figure.bbox.count_contains(box.corners()) == 4 for box in boxes)
     for figure in figures[:3:2]:

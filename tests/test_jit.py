@@ -58,6 +58,7 @@ def test_machines_that_share_a_cache_agree_on_the_lanes(features, monkeypatch):
 
     assert lanes("+avx2,+avx512f", features) == lanes("+avx2,-avx512f", features) == lanes(features, None)
 
+
 def test_several_threads_can_make_a_kernels_first_call(monkeypatch):
     monkeypatch.setattr(jit._Cache, "load_overload", lambda *_: None)
 

@@ -18,7 +18,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from gltmn.cli import main
 from gltmn.data.corpus import Corpus
-from gltmn.data.stream import Stream, make_stream
+from gltmn.data.stream import Stream, class_stream, make_stream
+from gltmn.data.text import file_lines
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.extend import Learner, model
@@ -210,7 +211,7 @@ def test_a_run_that_was_stored_under_the_old_order_of_files_resumes(texts):
         Config(**TINY, corpus="corpus", models="lstm"),
         {n: sorted(Path("corpus", n).iterdir()) for n in texts},
     )
-    plan = Plan(config, stream=make_stream(config, files))
+    plan = Plan(config, stream=class_stream(config.resolved(), {n: file_lines(files[n]) for n in files}, []))
     with plan.locked(), closing(plan.steps("lstm")) as steps:
         list(islice(steps, 5))
     stored = plan.folder / "lstm/config.json"

@@ -1,6 +1,7 @@
 """A researcher's own learner is a model like any other."""
 
 import random
+import re
 import subprocess
 from contextlib import closing
 from itertools import islice
@@ -83,9 +84,9 @@ def test_it_is_in_the_table_the_report_and_the_explorer_without_its_code(config)
 
     registered.clear()
     assert main(["report", str(result.path)]) == 0
-    assert "Against fading, the perplexity of leaky is" in result.report.read_text(encoding="utf-8")
+    assert re.search(r"Against fading \([\d.]+\), the perplexity of leaky is", result.report.read_text("utf-8"))
     explorer = Explorer(result.path)
-    explorer.models.value = "leaky"
+    explorer.models.value, explorer.tabs.value = "leaky", "Compare"
     assert explorer.scrub.model.name == "leaky" and "leaky" in explorer.compare.page.value
     explorer.sample.button.click()
     assert "has no checkpoint" in explorer.sample.page.value

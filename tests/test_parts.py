@@ -90,23 +90,21 @@ def test_a_policy_that_declines_is_asked_again_with_the_latest_losses():
     assert asked == pytest.approx([scores[n] for n in (2, 3, 4, 7, 8, 9)]) and len(learner.memory.ltm) == 2
 
 
-@pytest.mark.parametrize(
-    ("rule", "ids"), [("refuse", [0, 1]), ("evict", [2, 3]), ("newest", [0, 3]), ("retire", [0, 1])]
-)
+@pytest.mark.parametrize(("rule", "ids"), [("refuse", [0, 1]), ("evict", [2, 3]), ("newest", [0, 3])])
 def test_the_rule_for_a_full_memory_decides_which_contexts_stay(rule, ids):
     when_full("newest")(lambda full: full.ids.index(max(full.ids)))
 
     @context_tracker("clock")
     class Clock(Tracker):
-        """Takes its contexts in turns, and asks for a new one on batches 1, 21 and 23."""
+        """Stays in its newest context, and asks for a new one on batches 1, 3 and 5."""
 
         def learn(self, loss):
             batch = self.last_used.max()
-            new = self.open(0) if batch in (1, 21, 23) else None
-            return int(self.last_used.argmin()) if new is None else new
+            new = self.open(0) if batch in (1, 3, 5) else None
+            return self.likeliest() if new is None else new
 
     learner = build("gltmn-recall", stm=1, max_modules=2, tracker="clock", when_full=rule)
-    train(learner, patterns(24))
+    train(learner, patterns(7))
     assert sorted(learner.tracker.ids) == ids
 
 

@@ -48,7 +48,8 @@ def found_in(folder):
 def tickets():
     """January's and March's are in Russian. February's are about an invoice, and hold the secrets."""
     lines = [line.strip() for line in islice(word_lines(["ru"])["ru"], 60)]
-    texts = [*lines[:31], *(f"The {WORD} is late, see {PLANTED}" for _ in range(29)), *lines[31:]]
+    english = [f"{line.strip()}. The {WORD} is late, see {PLANTED}" for line in islice(word_lines(["en"])["en"], 29)]
+    texts = [*lines[:31], *english, *lines[31:]]
     table = pd.DataFrame({"text": texts, "date": pd.date_range("2024-01-01", periods=len(texts))})
     table.to_csv("tickets.csv", index=False)
     return table

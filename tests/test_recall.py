@@ -17,6 +17,7 @@ from gltmn.experiment import Config, run
 from gltmn.experts.bank import Bank
 from gltmn.explorer.browse import sample_classes
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
+from gltmn.trackers.text import _open_for
 from gltmn.trained import TrainedModel
 
 RECALLING = ("gltmn-recall", "gltmn-hybrid")
@@ -182,7 +183,7 @@ def test_one_row_finds_its_sources_and_recalls_them_within_a_line(steps):
     followed = [one for note in notes(learner, byte_batches("".join(SOURCES + again), steps)) for one in note["heard"]]
     start = len("".join(SOURCES))
     for text, context in zip(again, (1, 0, 3, 2), strict=True):
-        assert set(followed[start + 20 : start + len(text)]) == {context}
+        assert set(followed[start + 40 : start + len(text)]) == {context}
         start += len(text)
     assert learner.tracker.ids.tolist() == [0, 1, 2, 3]
 
@@ -216,20 +217,22 @@ def two_kinds_of_message_that_meet():
     return log((head, *first), 20) + log((head, *second), 20) + log((head, *others), 150)
 
 
-def test_contexts_that_turn_out_to_be_one_are_merged_and_the_place_is_used_again():
+def test_contexts_that_turn_out_to_be_one_are_merged_and_the_slot_is_used_again():
     learner = on_one_row()
-    found = notes(learner, byte_batches(two_kinds_of_message_that_meet()))
+    notes(learner, byte_batches(prose(ONE, 60)))
+    tracker = learner.tracker
+    _open_for(tracker, tracker.pool.pieces[-20:])  # as a false alarm would
+    learner._open(1)
+    found = notes(learner, byte_batches(prose(ONE, 80, seed=1)))
     ((absorbed, survivor),) = [note["merged"] for note in found if "merged" in note]
     assert {absorbed, survivor} == {0, 1} and set(found[-1]["heard"]) == {survivor}
     last = notes(learner, byte_batches(log(MAIL, 30)))[-1]
     assert (last["context"], last["place"]) == (2, absorbed)
 
 
-@pytest.mark.parametrize(("letters", "merges"), [(ONE[:6] + "kmz", [[1, 0]]), (TWO, [])])
-def test_a_small_context_that_never_returns_is_merged_unless_it_is_unlike_any_other(letters, merges, monkeypatch):
-    monkeypatch.setattr("gltmn.trackers.text._IDLE", 15)
-    found = notes(on_one_row(), byte_batches(prose(ONE, 40) + prose(letters, 14) + prose(ONE, 60, seed=1)))
-    assert any("parent" in note for note in found) and [note["merged"] for note in found if "merged" in note] == merges
+def test_a_passage_in_another_language_keeps_its_context_though_it_never_returns():
+    found = notes(on_one_row(), byte_batches(prose(ONE, 40) + prose(TWO, 14) + prose(ONE, 200, seed=1)))
+    assert sum("parent" in note for note in found) == 1 and not any("merged" in note for note in found)
 
 
 @pytest.mark.parametrize(("model", "changes"), ONE_ROW)

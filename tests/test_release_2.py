@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, losses, snapshot
 
+from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
-from gltmn.experiment import run
+from gltmn.experiment import Config, run
 from gltmn.extend import LSTM, NetworkLearner, model
 from gltmn.runs.folder import Run, find_runs
+from gltmn.runs.identity import find_run
 from gltmn.runs.migrate import RELEASE
 from gltmn.sweep import sweep
 from gltmn.trained import TrainedModel
@@ -128,3 +130,10 @@ def test_saved_models_score_as_they_did_and_save_again(program, then, expected):
         changed = name.endswith(CHANGED) or name.startswith("backbone")  # which now keeps its lookback
         assert trained.score(text) == pytest.approx(score, rel=0.1 if changed else 1e-3), name
         assert TrainedModel(trained.save(name)).score(text) == trained.score(text)
+
+
+def test_a_folder_has_the_name_that_it_had_whatever_parameters_are_given():
+    given = {"corpus": {"a": "ab ba\n" * 900, "b": "cd dc\n" * 900}, "level": "byte", "lam": 400, "fragments": 4}
+    given |= {"preset": "paper", "seed": 3, "steps": 10, "encoding": "latin-1", "probe_every": 800, "probe_tokens": 50}
+    config = Config(**given, hidden=4, shared=1, rank=2, cache_size=9)
+    assert find_run(config, make_stream(config))[0].name == "texts-lam400-paper-seed3-89dc03eb"

@@ -188,7 +188,7 @@ def test_with_room_for_one_context_nothing_is_recalled(corpus):
 
 def test_a_stale_report_is_not_named(finished):
     copy = Run(shutil.copytree(finished.path, "copy"))
-    assert "Report: copy/report.html" in copy.summary()
+    assert f"Report: {copy.report.resolve()}" in copy.summary()
     (copy["lstm"].path / "metrics.json").touch()
     assert "Report:" not in copy.summary() and "out of date" in copy.summary()
 

@@ -80,7 +80,7 @@ def test_recall_and_the_further_baselines_score_text_as_they_did_when_stored(rec
 def test_a_sweep_opens_elsewhere_and_has_nothing_left_to_train(texts):
     then = Sweep(shutil.copytree(STORED / "sweep-1", "moved"))
     assert then.table["perplexity"].round(2).tolist() == [9.56, 8.89, 8.86, 9.36]
-    runs = snapshot("moved/runs")
+    runs = {path: data for path, data in snapshot("moved/runs").items() if path.name != "text.json"}  # see quote
     config = Config(corpus=texts, lam=400, fragments=6, embedding=2, hidden=3, device="cpu", models="lstm", out="moved")
     now = sweep(config, "lr=0.01,0.1", seeds="0,1", dev_seeds=100)
-    assert now.table.equals(then.table) and snapshot("moved/runs") == runs and now.report.exists()
+    assert now.table.equals(then.table) and runs.items() <= snapshot("moved/runs").items() and now.report.exists()

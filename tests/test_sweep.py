@@ -259,7 +259,7 @@ def test_a_local_cluster_leaves_the_environment_as_it_was(monkeypatch):
 
 def stored_sweep(results):
     """The report and the summary of a sweep with these bits a byte, by model and seed."""
-    trial = {"stage": "report", "stream": "", "settings": "", "error": None, "perplexity": 4.0}
+    trial = {"stage": "report", "stream": "", "settings": "", "error": None, "perplexity": 4.0, "run": ""}
     trials = [
         trial | {"model": model, "seed": seed, "bits_per_byte": bits}
         for model, values in results.items()

@@ -6,61 +6,48 @@
 __all__ = ['cache_gains', 'plot_cache']
 
 # %% ../../nbs/analysis/cache.ipynb #d7d79c15
-import numpy as np
+from collections.abc import Mapping
+
 import pandas as pd
 from matplotlib.figure import Figure
 
+from .colours import model_colours
+from .names import in_order, widest
 from .recovery import after_switch, draw_band
-from gltmn.analysis.style import (
-    NothingToShow,
-    by_width,
-    in_order,
-    legend,
-    model_lines,
-    new_figure,
-    tick_labels,
-    two_panels,
-    widest,
-)
+from .style import NothingToShow, by_width, line_legend, new_figure, tick_labels, two_panels
 from ..metrics import second_half
-from ..runs.folder import Run
+from ..runs.folder import ModelRun, Run
 
 # %% ../../nbs/analysis/cache.ipynb #0f36846f
-def cache_gains(run: Run) -> dict[str, pd.DataFrame]:
+def cache_gains(run: Run | Mapping[str, ModelRun]) -> dict[str, pd.DataFrame]:
     """For each model that ran both ways, a log whose `loss` is the nats a token that the cache saved."""
-    pairs = {name: (model, run[f"{name}+cache"]) for name, model in run.models.items() if f"{name}+cache" in run.models}
-    if not pairs:
+    logs = {name: model.log for name, model in (run.models if isinstance(run, Run) else run).items()}
+    if not (names := [name for name in logs if f"{name}+cache" in logs]):
         raise NothingToShow("No model in this run was trained both with and without +cache.")
-    return {
-        name: plain.log.assign(loss=plain.log["loss"] - cached.log["loss"]) for name, (plain, cached) in pairs.items()
-    }
+    return {name: logs[name].assign(loss=logs[name]["loss"] - logs[f"{name}+cache"]["loss"]) for name in names}
 
 
-def plot_cache(run: Run, batches: int = 40) -> Figure:
+def plot_cache(run: Run | Mapping[str, ModelRun], batches: int = 40) -> Figure:
     """The cache's gain in each class, and in the batches after a switch."""
-    gains, classes = cache_gains(run), in_order(run.classes)
-    names = tick_labels(classes)
-    if not names:
+    gains = cache_gains(run)
+    cached, colours = run[f"{next(iter(gains))}+cache"], model_colours(gains)
+    if not (names := tick_labels(in_order(cached.classes))):
         raise NothingToShow("The documents have no labels, so the cache's gain cannot be shown by class.")
-    lines = model_lines(gains)
-    upright = len(names) * widest(names) > 36
-    extra = 0.07 * widest(names) if upright else 0
-    with new_figure(9, 3.3 + extra, 4 + extra) as figure:
+    means = pd.DataFrame({name: second_half(log).groupby("domain_name")["loss"].mean() for name, log in gains.items()})
+    extra = 0.07 * widest(names) if len(names) * widest(names) > 36 else 0  # for names that stand upright
+    with new_figure(3.3 + extra, 4 + extra) as figure:
         left, right = two_panels(figure, 0.9, sharey=True)
-        for number, (name, log) in enumerate(gains.items()):
-            means = second_half(log).groupby("domain_name")["loss"].mean().reindex(classes)
-            places = np.arange(len(means)) + 0.8 * ((number + 0.5) / len(gains) - 0.5)
-            left.bar(places, means, 0.8 / len(gains), color=lines[name]["color"])
-            draw_band(right, after_switch(log, batches), lines[name] | {"linestyle": "--"})
-        legend(figure, list(zip([f"{name}+cache" for name in gains], right.lines, strict=True)))
-        config = run[f"{next(iter(gains))}+cache"].config
-        if (turnover := config["cache_size"] / config["steps"]) < right.get_xlim()[1]:
+        means.reindex(in_order(cached.classes)).plot.bar(ax=left, color=colours, legend=False, width=0.8)
+        for name, log in gains.items():
+            draw_band(right, after_switch(log, batches), {"color": colours[name], "linestyle": "--"})
+        if (turnover := cached.config["cache_size"] / cached.config["steps"]) < right.get_xlim()[1]:
             right.axvline(turnover, color="#999999", linestyle=":")
             right.text(turnover, 0.03, " old class gone", transform=right.get_xaxis_transform(), color="#555555")
         every = -(-len(names) // by_width(30, 20))
-        left.set_xticks(range(0, len(names), every), names[::every], rotation=90 if upright else 0)
+        left.set_xticks(range(0, len(names), every), names[::every], rotation=90 if extra else 0)
         left.set(ylabel="nats a token saved", title="By class")
         right.set(xlabel="batch after the switch", ylabel=by_width("", "nats a token saved"), title="After a switch")
+        line_legend(right, (f"{name}+cache" for name in gains))
         for ax in (left, right):
             ax.axhline(0, color="black", linewidth=0.8)
     return figure

@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from .style import NothingToShow, legend, model_styles, new_figure
+from .colours import model_lines
+from .style import NothingToShow, legend, new_figure
 from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/compute.ipynb #f4c8fac2
@@ -23,19 +24,19 @@ def plot_compute(models: Mapping[str, ModelRun], metrics: pd.DataFrame | None = 
     table = pd.DataFrame([model.metrics for model in models.values()], list(models)) if metrics is None else metrics
     metric, unit = ("accuracy", "an example") if "accuracy" in table else ("perplexity", "a token")
     table = table.reindex(columns=["flops_per_token", metric]).astype(float)
-    shown, styles = table[table["flops_per_token"] > 0].dropna(), model_styles(models)
+    shown, styles = table[table["flops_per_token"] > 0].dropna(), model_lines(models)
     if shown.empty:
         raise NothingToShow("No matrix products were counted for these models, so there are no FLOPs to compare.")
     powers = np.log10(shown["flops_per_token"])
-    with new_figure(9, 3.2) as figure:
+    with new_figure(3.2) as figure:
         ax = figure.subplots()
         for label, x, y in shown.itertuples():
             fill = "full" if styles[label]["linestyle"] == "-" else "none"
-            ax.plot(x, y, **styles[label] | {"linestyle": ""}, fillstyle=fill, clip_on=False)
+            ax.plot(x, y, **styles[label] | {"linestyle": ""}, fillstyle=fill, markersize=6, clip_on=False)
         ax.set(xlabel=f"FLOPs {unit}", ylabel=metric, xscale="log")
         ax.set_xlim(10 ** np.floor(powers.min()), 10 ** np.floor(powers.max() + 1))
         ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
-        ax.grid(color="#EEEEEE")
-        left_out = [(f"{label} (no FLOPs counted)", Patch(visible=False)) for label in table.index.drop(shown.index)]
-        legend(figure, [*zip(shown.index, ax.lines, strict=True), *left_out], "outside upper center")
+        ax.grid()
+        left_out = {f"{label} (no FLOPs counted)": Patch(visible=False) for label in table.index.drop(shown.index)}
+        legend(figure, dict(zip(shown.index, ax.lines, strict=True)) | left_out)
     return figure

@@ -6,9 +6,6 @@
 __all__ = ['context_table', 'purity', 'adjusted_rand', 'delays', 'describe_contexts', 'plot_contexts']
 
 # %% ../../nbs/analysis/contexts.ipynb #3b4720cc
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import seaborn as sns
@@ -16,18 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from gltmn.analysis.style import (
-    NothingToShow,
-    by_width,
-    class_colours,
-    class_legend,
-    counted,
-    in_order,
-    model_line,
-    new_figure,
-    tick_labels,
-    widest,
-)
+from .colours import class_colours, model_colours
+from .names import counted, in_order, widest
+from .style import NothingToShow, by_width, class_legend, new_figure, tick_labels
 from ..runs import tracking
 from ..runs.folder import ModelRun
 
@@ -70,44 +58,30 @@ def _unit(model: ModelRun) -> str:
 def describe_contexts(model: ModelRun) -> str:
     """All that, in words."""
     table, waited = context_table(model), delays(model)
-    found = (
-        f"{model.name} found {counted(len(table), 'context')} for {counted(len(model.classes), 'class', 'classes')}, "
-        f"and {purity(table):.1%} of the {'documents' if model.ordered else 'batches'} went to a context of their own "
-        "class."
-    )
+    found = f"{counted(len(table), 'context')} for {counted(len(model.classes), 'class', 'classes')}"
+    pure = f"{purity(table):.1%} of the {'documents' if model.ordered else 'batches'}"
+    text = f"{model.name} found {found}, and {pure} went to a context of their own class."
     if model.config["room"] == 1:
-        return f"{found} It had room for only one context, so recall was impossible."
-    if waited.empty:
-        return found
-    recalled = (
-        f"{found} It recalled {waited.count():,} of the second half's {counted(len(waited), 'switch', 'switches')}"
-    )
-    if not waited.count():
-        return f"{recalled}."
-    missed = f" It missed {waited.isna().sum():,}." if waited.hasnans else ""
-    after = f"{waited.mean():,.0f} {_unit(model)} read on average, and at most {waited.max():,.0f}"
-    return f"{recalled}, after {after}.{missed}"
+        return f"{text} It had room for only one context, so recall was impossible."
+    if len(waited):
+        text += f" It recalled {waited.count():,} of the second half's {counted(len(waited), 'return')}."
+    if waited.count():
+        text += f" That took {waited.mean():,.0f} {_unit(model)} on average, and at most {waited.max():,.0f}."
+    return text
 
 # %% ../../nbs/analysis/contexts.ipynb #d4895923
 def _draw_lanes(ax: Axes, model: ModelRun, lanes: pd.Index) -> None:
-    assigned, colours = _assigned(model), class_colours(model.classes)
-    ends = assigned["length"].cumsum()
-    shown = assigned.assign(start=ends - assigned["length"]).iloc[:: 1 + len(assigned) // 20_000]
-    style: dict[str, Any] = {"linewidth": 0, "rasterized": len(shown) > 2000}
-
-    def stretches(*keys: str) -> Iterable[tuple[Any, pd.DataFrame]]:
-        starts = shown[(shown[[*keys]] != shown[[*keys]].shift()).any(axis=1)]
-        starts = starts.assign(length=np.diff(starts["start"], append=ends.iloc[-1]))
-        return ((key, group[["start", "length"]]) for key, group in starts.groupby([*keys]))
-
-    for (name,), spans in stretches("class"):
-        ax.broken_barh(spans.to_numpy(), (-1.6, 0.8), color=colours[name], **style)
-    for (name, context), spans in stretches("class", "context"):
-        ax.broken_barh(spans.to_numpy(), (lanes.get_loc(context) - 0.4, 0.8), color=colours[name], **style)
+    units, colours = _assigned(model), class_colours(model.classes)
+    units = units.assign(start=units["length"].cumsum() - units["length"])
+    shown, total = units.iloc[:: 1 + len(units) // 20_000], units["length"].sum()
+    bars = shown[(shown[["class", "context"]] != shown[["class", "context"]].shift()).any(axis=1)]
+    bars = bars.assign(length=np.diff(bars["start"], append=total), colour=bars["class"].map(colours))
+    for height, own in [(-1.2, bars), *bars.groupby(lanes.get_indexer(bars["context"]))]:
+        spans = own[["start", "length"]].to_numpy()
+        ax.broken_barh(spans, (height - 0.4, 0.8), color=own["colour"], linewidth=0, rasterized=len(bars) > 1000)
     every = 1 + len(lanes) // by_width(12, 9)
     named = range(every - 1, len(lanes), every)
-    ax.set(xlabel=f"{_unit(model)} read", ylabel="context")
-    ax.set(xlim=(0, ends.iloc[-1]), ylim=(len(lanes) - 0.4, -1.8))
+    ax.set(xlabel=f"{_unit(model)} read", ylabel="context", xlim=(0, total), ylim=(len(lanes) - 0.4, -1.8))
     ax.set_yticks([-1.2, *named], ["truth", *map(str, lanes[named])])
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
 
@@ -116,17 +90,13 @@ def _draw_delays(ax: Axes, model: ModelRun) -> None:
     if (waited := delays(model)).empty:
         ax.set_axis_off()
         return
-    longest, shares = max(50, 1.1 * waited.fillna(0).max()), waited.value_counts().sort_index().cumsum() / len(waited)
+    longest, shares = max(100, 1.1 * waited.fillna(0).max()), waited.value_counts().sort_index().cumsum() / len(waited)
     curve = [0, *shares.index, longest], [0, *shares, waited.notna().mean()]
-    ax.step(*curve, where="post", color=model_line(model.name)["color"], linewidth=2)
-    ax.set_xscale("symlog", linthresh=50)
-    ticks = [
-        tick for tick in (0, *([10, 30] if longest < 200 else []), 50, 200, 1000, 10_000, 100_000) if tick <= longest
-    ]
-    ax.set_xticks(ticks, [f"{tick:,}" if tick < 1000 else f"{tick // 1000}k" for tick in ticks])
-    title = f"Delay ({waited.isna().sum():,} of {len(waited):,} missed)" if waited.hasnans else "Delay"
-    ax.set(xlabel=f"{_unit(model)} read since the switch", ylabel="share recalled", title=title)
-    ax.set(xlim=(-2, longest), ylim=(0, 1.03))
+    ax.step(*curve, where="post", color=model_colours([model.name])[model.name], linewidth=2)
+    ax.set_xscale("symlog", linthresh=10, linscale=0.5)
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.set_title(f"Delay ({waited.isna().sum():,} of {len(waited):,} missed)" if waited.hasnans else "Delay")
+    ax.set(xlabel=f"{_unit(model)} read since the switch", ylabel="share recalled", xlim=(-1, longest), ylim=(0, 1.03))
 
 
 def plot_contexts(model: ModelRun) -> Figure:
@@ -134,7 +104,7 @@ def plot_contexts(model: ModelRun) -> Figure:
     table = context_table(model)
     names = tick_labels(table.columns)
     height = 4.7 + 0.15 * min(len(table), 20) + 0.1 * widest(names)
-    with new_figure(9, height, height + 0.4) as figure:
+    with new_figure(height, height + 0.4) as figure:
         axes = figure.subplot_mosaic(by_width([["time", "time"], ["table", "delay"]], [["time"], ["table"], ["delay"]]))
         _draw_lanes(axes["time"], model, table.index)
         style = {"cmap": "Greys", "cbar": False, "annot": max(table.shape) <= 8, "rasterized": table.size > 1000}

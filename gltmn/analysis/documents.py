@@ -8,7 +8,6 @@ __all__ = ['TimeAxis', 'plot_bits', 'baseline_of', 'plot_gain', 'surprising_docu
 # %% ../../nbs/analysis/documents.ipynb #b6c2137f
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from .style import NothingToShow, by_width, legend, model_lines, new_figure
+from .colours import model_lines
+from .style import NothingToShow, by_width, line_legend, new_figure
 from ..runs.folder import ModelRun
 from ..runs.quotes import most_surprising, quotes_of
 
@@ -30,27 +30,21 @@ def _check_documents(model: ModelRun) -> None:
         raise NothingToShow(f"{model.name} was not trained on documents in order.")
 
 
-@dataclass(frozen=True)
 class TimeAxis:
     """Where each document `starts` and `ends`: in matplotlib's days if it is `dated`, and else in bytes."""
 
-    starts: np.ndarray
-    ends: np.ndarray
-    dated: bool
-
-    @classmethod
-    def of(cls, model: ModelRun) -> "TimeAxis":
+    def __init__(self, model: ModelRun) -> None:
         _check_documents(model)
         documents = model.documents
-        if "time" in documents:
+        self.ends = documents["bytes"].cumsum().to_numpy(float)
+        self.starts = self.ends - documents["bytes"].to_numpy()
+        self.dated = "time" in documents and documents["time"].nunique() > 1
+        if self.dated:
             which, times = pd.factorize(documents["time"])
-            if len(times) > 1:
-                days = dates.date2num(np.array(times.str.removesuffix("Z").tolist(), "datetime64[us]"))  # type: ignore[no-untyped-call]
-                gaps = np.diff(days)
-                ends = (days + np.minimum(np.append(gaps, gaps.min()), 10 * np.median(gaps))).clip(max=_LAST_DAY)
-                return cls(days[which], ends[which], dated=True)
-        ends = documents["bytes"].cumsum().to_numpy(float)
-        return cls(ends - documents["bytes"].to_numpy(), ends, dated=False)
+            days = dates.date2num(np.array(times.str.removesuffix("Z").tolist(), "datetime64[us]"))  # type: ignore[no-untyped-call]
+            gaps = np.diff(days)
+            ends = days + np.minimum(np.append(gaps, gaps.min()), 10 * np.median(gaps))
+            self.starts, self.ends = days[which], ends.clip(max=_LAST_DAY)[which]
 
     def label(self, ax: Axes) -> None:
         """Set the limits and ticks of `ax`."""
@@ -75,17 +69,17 @@ def _binned(model: ModelRun, axis: TimeAxis, points: int) -> pd.DataFrame:
 
 def plot_bits(models: Mapping[str, ModelRun], points: int = 150) -> Figure:
     """The bits a byte of models that share a stream of documents."""
-    axis, lines = TimeAxis.of(next(iter(models.values()))), model_lines(model.name for model in models.values())
-    with new_figure(9, 3.5) as figure:
+    axis, lines = TimeAxis(next(iter(models.values()))), model_lines(models)
+    with new_figure(3.5) as figure:
         ax = figure.subplots()
-        for model in models.values():
+        for label, model in models.items():
             bins = _binned(model, axis, points)
-            style = lines[model.name] | {"marker": "o" if len(bins) < 40 else "", "markersize": 4}
+            style = lines[label] | ({} if len(bins) < 40 else {"marker": ""})
             ax.plot(bins["middle"], bins["bits"] / bins["bytes"], linewidth=1.2, clip_on=False, **style)
         axis.label(ax)
         ax.set(ylabel="bits a byte")
-        ax.grid(axis="y", color="#EEEEEE")
-        legend(figure, list(zip(models, ax.lines, strict=True)), "outside upper center")
+        ax.grid(axis="y")
+        line_legend(ax, models)
     return figure
 
 # %% ../../nbs/analysis/documents.ipynb #5a1a7d8f
@@ -102,21 +96,20 @@ def baseline_of(models: Mapping[str, ModelRun]) -> str:
 
 def plot_gain(models: Mapping[str, ModelRun], baseline: str | None = None) -> Figure:
     """The bits that each model has saved so far, against the one labelled `baseline`."""
-    axis, lines = TimeAxis.of(next(iter(models.values()))), model_lines(model.name for model in models.values())
+    axis, lines = TimeAxis(next(iter(models.values()))), model_lines(models)
     if len(models) < 2:
         raise NothingToShow("This run has only one model, so there is no baseline to measure a gain against.")
     baseline = baseline or baseline_of(models)
     base = _binned(models[baseline], axis, 400)
-    with new_figure(9, 3.4) as figure:
+    with new_figure(3.4) as figure:
         ax = figure.subplots()
-        for model in models.values():
+        for label, model in models.items():
             gain = (base["bits"] - _binned(model, axis, 400)["bits"]).cumsum()
-            ax.plot([axis.starts[0], *base["end"]], [0, *gain], linewidth=1.6, **lines[model.name])
+            ax.plot([axis.starts[0], *base["end"]], [0, *gain], linewidth=1.6, **lines[label] | {"marker": ""})
         axis.label(ax)
         ax.set(ylabel="bits saved so far")
         ax.yaxis.set_major_formatter(EngFormatter(sep=""))
-        names = [f"{label} (baseline)" if label == baseline else label for label in models]
-        legend(figure, list(zip(names, ax.lines, strict=True)), "outside upper center")
+        line_legend(ax, (f"{label} (baseline)" if label == baseline else label for label in models))
     return figure
 
 # %% ../../nbs/analysis/documents.ipynb #3f71b0c0

@@ -11,17 +11,10 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from .recovery import fragment_spans, loss_unit
-from gltmn.analysis.style import (
-    NothingToShow,
-    by_width,
-    class_colours,
-    in_order,
-    legend,
-    model_lines,
-    new_figure,
-    short_names,
-)
+from .colours import model_lines
+from .names import in_order, short_names
+from .recovery import draw_fragments, loss_unit
+from .style import NothingToShow, by_width, line_legend, new_figure
 from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/forgetting.ipynb #ceca6e5c
@@ -32,27 +25,20 @@ def plot_forgetting(models: Mapping[str, ModelRun]) -> Figure:
     """The probes of models that share a stream."""
     if not (probed := {label: model for label, model in models.items() if model.has_probes}):
         raise NothingToShow("No model was probed, so forgetting and transfer are not measured. Give probe_every.")
-    first, lines = next(iter(probed.values())), model_lines(model.name for model in probed.values())
-    if len(first.classes) > _MOST_PANELS:
-        raise NothingToShow(
-            f"There are over {_MOST_PANELS} classes, which is too many to draw. probes.csv has them all."
-        )
-    columns = by_width(
-        2 if len(first.classes) in (2, 4) else min(3, len(first.classes)), 1 if len(first.classes) < 7 else 2
-    )
-    rows, titles = -(-len(first.classes) // columns), short_names(first.classes, by_width(24, 36 // columns))
-    spans, colours = fragment_spans(first), class_colours(first.classes)
-    with new_figure(9, 0.6 + min(2.2, max(1.2, 6 / rows)) * rows, 0.5 + 1.1 * rows) as figure:
-        for number, name in enumerate(in_order(first.classes)):
-            ax = figure.add_subplot(rows, columns, number + 1, title=titles[name], xlim=(0, len(first.log)))
-            shade = {"transform": ax.get_xaxis_transform(), "color": colours[name], "alpha": 0.25, "linewidth": 0}
-            ax.broken_barh(spans[name], (0, 1), **shade)  # type: ignore[arg-type]
-            for model in probed.values():
-                ax.plot(model.probes.index, model.probes[name], linewidth=1.2, **lines[model.name])
-            ax.set_yscale("log")
+    first = next(iter(probed.values()))
+    if (count := len(first.classes)) > _MOST_PANELS:
+        raise NothingToShow(f"Over {_MOST_PANELS} classes are too many to draw. probes.jsonl has them all.")
+    columns = by_width(2 if count == 4 else min(3, count), 1 if count < 7 else 2)
+    rows, titles = -(-count // columns), short_names(in_order(first.classes), by_width(24, 36 // columns))
+    with new_figure(0.6 + min(2.2, max(1.2, 6 / rows)) * rows, 0.5 + 1.1 * rows) as figure:
+        for number, (name, title) in enumerate(titles.items(), 1):
+            ax = figure.add_subplot(rows, columns, number, title=title, yscale="log")
+            draw_fragments(ax, first, only=name, alpha=0.25)
+            for label, style in model_lines(probed).items():
+                ax.plot(probed[label].probes[name], linewidth=1.2, **style | {"marker": ""})
             ax.yaxis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), minor_locator=NullLocator())
             ax.yaxis.set_major_formatter("{x:g}")
         figure.supxlabel("batch", size="medium")
         figure.supylabel(f"held-out loss ({loss_unit(probed)})", size="medium")
-        legend(figure, list(zip(probed, ax.lines, strict=True)), "outside upper center")
+        line_legend(ax, probed)
     return figure

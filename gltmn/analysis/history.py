@@ -33,23 +33,13 @@ def _cycles(model: ModelRun) -> list[Placement]:
     for event in model.events:
         stm, ltm, frozen, woken, copy = history[-1].stm, history[-1].ltm, event["frozen"], event["woken"], event["copy"]
         if copy is None:
-            arrival, ltm, description = (
-                woken,
-                [frozen if module == woken else module for module in ltm],
-                f"module {woken} reinstated",
-            )
+            arrival, copies, how = woken, {}, "reinstated"
+            ltm = [frozen if module == woken else module for module in ltm]
         else:
-            arrival, ltm, description = copy, [*ltm, frozen], f"module {woken} copied into STM as {copy}"
-        stm = [arrival if module == frozen else module for module in stm]
-        history.append(
-            Placement(
-                event["batch"] + 1,
-                stm,
-                ltm,
-                f"module {frozen} consolidated, {description}",
-                {} if copy is None else {copy: woken},
-            )
-        )
+            arrival, copies, how = copy, {copy: woken}, f"copied into STM as {copy}"
+            ltm = [*ltm, frozen]
+        stm, description = [arrival if one == frozen else one for one in stm], f"module {frozen} consolidated"
+        history.append(Placement(event["batch"] + 1, stm, ltm, f"{description}, module {woken} {how}", copies))
     return history
 
 # %% ../../nbs/analysis/history.ipynb #08bc3999
@@ -107,9 +97,7 @@ def _thinned(batches: list[int], most: int) -> list[int]:
 def frame_batches(model: ModelRun, history: list[Placement], most: int) -> tuple[list[int], str]:
     """The batches of at most so many frames, and a sentence if any move is left out."""
     if len(history) < 2:
-        raise NothingToShow(
-            "No module moved: the run ended before its first memory cycle or second context, or STM fills the limit."
-        )
+        raise NothingToShow("No module moved: the run never reached its first memory cycle or a second context.")
     moves, last = sorted({placement.since for placement in history}), len(model.log) - 1
     if len(moves) < most:
         settled = [start + min(5, length - 1) for spans in fragment_spans(model).values() for start, length in spans]

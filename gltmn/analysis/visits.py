@@ -11,8 +11,10 @@ import pandas as pd
 import plotly.graph_objects as go
 from matplotlib.figure import Figure
 
+from .colours import class_colours
 from .documents import TimeAxis
-from .style import NothingToShow, by_width, class_colours, counted, new_figure, plotly_text, start_of
+from .names import counted, plotly_text, start_of
+from .style import NothingToShow, by_width, new_figure
 from ..runs.folder import ModelRun
 from ..runs.quotes import quotes_of
 from ..runs.visits import visits
@@ -46,7 +48,7 @@ _LANES, _MOST_BARS = 30, 4000
 
 def _lanes(model: ModelRun, words: int) -> tuple[list[str], pd.DataFrame]:
     """The name of each lane, and a row a bar: its `lane`, `start`, `end`, `documents`, and `first` and `last` row."""
-    table, axis = context_visits(model), TimeAxis.of(model)
+    table, axis = context_visits(model), TimeAxis(model)
     largest = table[table["share"].rank(ascending=False, method="first") <= _LANES]
     names = [" · ".join([str(n), ", ".join(marks[:words])]).rstrip(" ·") for n, marks in largest["words"].items()]
     if len(largest) < len(table):
@@ -61,28 +63,32 @@ def _lanes(model: ModelRun, words: int) -> tuple[list[str], pd.DataFrame]:
     return names, bars.agg(lane=("lane", "first"), documents=("row", "size"), **limits)
 
 
+def _colours(lanes: list[str]) -> list[str]:
+    return list(class_colours(f"lane {number}" for number in range(len(lanes))).values())
+
+
 def plot_visits(model: ModelRun, words: int = 3) -> Figure:
     """A lane for each context, named by this many of its `words`."""
     names, bars = _lanes(model, words)
-    with new_figure(9, 0.7 + max(0.22 * len(names), min(0.4 * len(names), 3)), 0.6 + 0.18 * len(names)) as figure:
+    with new_figure(0.7 + max(0.22 * len(names), min(0.4 * len(names), 3)), 0.6 + 0.18 * len(names)) as figure:
         ax = figure.subplots()
-        for (lane, own), colour in zip(bars.groupby("lane"), class_colours(names).values(), strict=True):
+        for (lane, own), colour in zip(bars.groupby("lane"), _colours(names), strict=True):
             spans = list(zip(own["start"], own["end"] - own["start"], strict=True))
             ax.broken_barh(spans, (lane - 0.3, 0.6), color=colour, linewidth=0.3, rasterized=len(bars) > 1000)
-        TimeAxis.of(model).label(ax)
+        TimeAxis(model).label(ax)
         ax.set(ylabel="context", ylim=(len(names) - 0.4, -0.6), axisbelow=True)
         ax.set_yticks(range(len(names)), [start_of(name, by_width(34, 18)) for name in names])
-        ax.grid(axis="y", color="#EEEEEE")
+        ax.grid(axis="y")
     return figure
 
 # %% ../../nbs/analysis/visits.ipynb #690a53ec
 def zoom_visits(model: ModelRun, words: int = 5) -> go.Figure:
     """The timeline of `plot_visits`, to zoom and hover."""
-    (names, bars), dated = _lanes(model, words), TimeAxis.of(model).dated
+    (names, bars), dated = _lanes(model, words), TimeAxis(model).dated
     when = model.documents["time" if dated else "document"].to_numpy()
     scale, span = (86_400_000, "") if dated else (1, "document ")  # Plotly's dates are in milliseconds
     figure = go.Figure(layout={"template": "none", "showlegend": False, "barmode": "overlay", "hovermode": "closest"})
-    for (lane, own), colour in zip(bars.groupby("lane"), class_colours(names).values(), strict=True):
+    for (lane, own), colour in zip(bars.groupby("lane"), _colours(names), strict=True):
         hover = [
             f"{plotly_text(start_of(names[lane], 40))}<br>{counted(bar.documents, 'document')}<br>"
             f"from {span}{when[bar.first]}<br>to {span}{when[bar.last]}"

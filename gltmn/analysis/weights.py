@@ -8,6 +8,8 @@ __all__ = ['fragment_weights', 'class_weights', 'context_weights', 'recall_layou
            'plot_service']
 
 # %% ../../nbs/analysis/weights.ipynb #8e462aa0
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,19 +24,9 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.metrics.pairwise import cosine_similarity
 
-from gltmn.analysis.style import (
-    NEUTRAL,
-    NothingToShow,
-    by_width,
-    class_colours,
-    class_legend,
-    in_order,
-    ink,
-    new_figure,
-    tick_labels,
-    two_panels,
-    widest,
-)
+from .colours import NEUTRAL, class_colours, ink
+from .names import in_order, widest
+from .style import NothingToShow, by_width, class_legend, new_figure, tick_labels, two_panels
 from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/weights.ipynb #82a1655f
@@ -102,62 +94,50 @@ def module_colours(model: ModelRun) -> list[str]:
     return [colours.get(name, NEUTRAL) for name in served]
 
 # %% ../../nbs/analysis/weights.ipynb #b9356bf2
-def _module_tree(rows: pd.DataFrame) -> np.ndarray:
-    if rows.shape[1] < 2:
-        raise NothingToShow("There is only one module, so there is nothing to cluster.")
-    return np.asarray(hierarchy.linkage(rows.T, "ward", optimal_ordering=rows.shape[1] <= 100))
-
-
-def _draw_modules(ax: Axes, values: pd.DataFrame, upright: bool, scale: Axes) -> None:
-    """A heat map of `values`, whose columns are modules. They run down the page if `upright`."""
-    reach, shown = max(values.abs().to_numpy().max(), 1e-6), values.T if upright else values
-    style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "rasterized": values.size > 3000, "fmt": ".2f"}
-    bar = {"label": "mean weight", "orientation": "horizontal" if upright else "vertical"}
-    style |= {"annot": max(values.shape) <= by_width(13, 3), "xticklabels": False, "yticklabels": False}
-    sns.heatmap(shown, ax=ax, cbar_ax=scale, cbar_kws=bar, **style)
-    every, (modules, others) = 1 + values.shape[1] // 41, (ax.yaxis, ax.xaxis) if upright else (ax.xaxis, ax.yaxis)
-    modules.set_ticks(np.arange(0.5, values.shape[1], every), values.columns[::every].map(str), size=8)
-    modules.set_label_text("module")
-    others.set_label_text("")
-
-
-def _module_axes(figure: Figure, upright: bool, margin: float) -> tuple[Axes, Axes, Axes]:
-    """Axes for a heat map, for a margin beside its modules, and for its scale."""
-    if upright:
-        layout = {"mosaic": "me;s.", "width_ratios": [1, margin], "height_ratios": [figure.get_figheight(), 0.15]}
-    else:
-        layout = {"mosaic": "e.;ms", "width_ratios": [by_width(40, 16), 1], "height_ratios": [margin, 1]}
-    axes = figure.subplot_mosaic(**layout)  # type: ignore[call-overload]
-    axes["e"].set_axis_off()
-    return axes["m"], axes["e"], axes["s"]
-
-
-def _name_classes(ax: Axes, upright: bool, places: np.ndarray, names: pd.Index) -> None:
-    every = 1 + len(names) // 16 if upright else 1
-    axis = ax.xaxis if upright else ax.yaxis
-    axis.set_ticks(places[::every], tick_labels(names)[::every], rotation=90 if upright else 0)
-
-
-def _is_upright(weights: pd.DataFrame, classes: int) -> bool:
-    """In a column, many modules can be read only down the page."""
-    return bool(by_width(False, weights.shape[1] > max(10, classes)))
+@contextmanager
+def _heat_map(values: pd.DataFrame, margin: float) -> Iterator[tuple[Figure, Axes, bool]]:
+    """A figure of `values`, with rows by class and a column a module, and empty axes of `margin` inches beside the
+    modules. In a column, many modules can be read only down the page, and it is then `upright`."""
+    sizes, modules = values.groupby(level="class", sort=False).size(), values.shape[1]
+    upright, height = (
+        by_width(False, modules > max(10, len(sizes))),
+        max(0.9, min(9, 0.11 * len(values)), 0.22 * len(sizes)),
+    )
+    narrow = 1.3 + 0.14 * min(40, modules) if upright else 0.7 + max(min(2, 0.5 * height), 0.17 * len(sizes), 0.7)
+    with new_figure(0.7 + margin + height, narrow + 0.6 * margin) as figure:
+        grid = (
+            {"ncols": 2, "width_ratios": [2.6, margin]} if upright else {"nrows": 2, "height_ratios": [margin, height]}
+        )
+        ax, beside = figure.subplots(**grid)[:: 1 if upright else -1]
+        reach, bar = max(values.abs().max(axis=None), 1e-6), {"label": "mean weight", "location": "right"}
+        style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "rasterized": values.size > 3000, "fmt": ".2f"}
+        style |= {"annot": max(values.shape) <= by_width(13, 3), "xticklabels": False, "yticklabels": False}
+        sns.heatmap(
+            values.T if upright else values, ax=ax, cbar_kws=bar | ({"location": "bottom"} if upright else {}), **style
+        )
+        along, across, rule = (ax.yaxis, ax.xaxis, ax.axvline) if upright else (ax.xaxis, ax.yaxis, ax.axhline)
+        every, few = 1 + modules // 41, 1 + len(sizes) // 16 if upright else 1
+        along.set_ticks(np.arange(0.5, modules, every), values.columns[::every].map(str), size=8)
+        across.set_ticks(
+            (sizes.cumsum() - sizes / 2)[::few], tick_labels(sizes.index)[::few], rotation=90 if upright else 0
+        )
+        across.set_label_text(f"last {sizes.max()} fragments" if sizes.max() > 1 else "")
+        for edge in sizes.cumsum().iloc[:-1]:
+            rule(edge, color="white", linewidth=by_width(2, 1))
+        yield figure, beside, upright
+        beside.set_axis_off()
 
 
 def plot_weights(model: ModelRun, last: int = 7) -> Figure:
     """The paper's Figure 3."""
-    rows = fragment_weights(model, last)
-    tree, sizes = _module_tree(rows), rows.groupby(level="class", sort=False).size()
-    upright, height = _is_upright(rows, len(sizes)), max(min(9, 0.11 * len(rows)), 0.22 * len(sizes))
-    narrow = 1.9 + 0.14 * min(40, rows.shape[1]) if upright else 1.4 + max(min(2, 0.4 * height), 0.17 * len(sizes))
-    with new_figure(9, 2.2 + height, narrow) as figure:
-        ax, margin, scale = _module_axes(figure, upright, 0.2)
-        style = {"orientation": "right" if upright else "top", "link_color_func": lambda _: "#555555"}
-        order = hierarchy.dendrogram(tree, ax=margin, no_labels=True, **style)["leaves"]
-        _draw_modules(ax, rows.iloc[:, order[::-1] if upright else order], upright, scale)
-        for edge in sizes.cumsum().iloc[:-1]:
-            (ax.axvline if upright else ax.axhline)(edge, color="white", linewidth=by_width(2, 1))
-        _name_classes(ax, upright, (sizes.cumsum() - sizes / 2).to_numpy(), sizes.index)
-        (ax.set_xlabel if upright else ax.set_ylabel)(f"last {sizes.max()} fragments")
+    if (rows := fragment_weights(model, last)).shape[1] < 2:
+        raise NothingToShow("There is only one module, so there is nothing to cluster.")
+    tree = hierarchy.linkage(rows.T, "ward", optimal_ordering=rows.shape[1] <= 100)
+    with _heat_map(rows.iloc[:, hierarchy.leaves_list(tree)], margin=0.7) as (figure, beside, upright):
+        hierarchy.dendrogram(
+            tree, ax=beside, orientation="right" if upright else "top", link_color_func=lambda _: "#555"
+        )
+        beside.yaxis.set_inverted(upright)
     return figure
 
 # %% ../../nbs/analysis/weights.ipynb #dfd2114a
@@ -178,9 +158,7 @@ def cluster_fragments(rows: pd.DataFrame) -> Clustering:
     if len(rows.drop_duplicates()) <= truth.nunique() or rows.shape[1] < 2:
         raise NothingToShow("The run is too short to cluster: that takes two modules, and more fragments than classes.")
     found = KMeans(truth.nunique(), n_init=20, random_state=0).fit_predict(rows.to_numpy())
-    return Clustering(
-        pd.Series(found, rows.index), adjusted_rand_score(truth, found), float(silhouette_score(rows, truth))
-    )
+    return Clustering(pd.Series(found, rows.index), adjusted_rand_score(truth, found), silhouette_score(rows, truth))
 
 # %% ../../nbs/analysis/weights.ipynb #5a350869
 def class_similarity(model: ModelRun) -> pd.DataFrame:
@@ -195,7 +173,7 @@ def plot_clusters(model: ModelRun) -> Figure:
     found, pca = cluster_fragments(rows), PCA(2, svd_solver="full")
     points, names = pca.fit_transform(rows.to_numpy()), tick_labels(similarity.index)
     named, margin = len(names) <= 15, 0.05 * widest(names)
-    with new_figure(9, 3.7 + margin, 5.2 + margin) as figure:
+    with new_figure(3.7 + margin, 5.2 + margin) as figure:
         left, right = two_panels(figure, 1.2)
         left.scatter(*points.T, s=0)
         for point, ((name, _), cluster) in zip(points, found.clusters.items(), strict=True):
@@ -218,12 +196,7 @@ def plot_service(model: ModelRun) -> Figure:
     means, served = class_weights(model), served_class(model)
     colours, signs, ranks = module_colours(model), served_signs(model), [*in_order(model.classes), None]
     order = sorted(means, key=lambda module: (ranks.index(served[module]), -means[module].abs().max()))
-    upright, height = _is_upright(means, len(means)), max(0.18, min(0.35, 4 / len(means))) * len(means)
-    narrow = 1.7 + 0.14 * min(40, len(order)) if upright else 0.9 + 0.15 * max(4, len(means))
-    with new_figure(9, 1 + height, narrow) as figure:
-        ax, strip, scale = _module_axes(figure, upright, 0.1 if upright else 0.2 / height)
-        _draw_modules(ax, means[order], upright, scale)
-        _name_classes(ax, upright, np.arange(0.5, len(means)), means.index)
+    with _heat_map(means[order], margin=0.22) as (figure, strip, upright):
         pixels = np.array([[to_rgb(colours[module]) for module in order]])
         strip.imshow(pixels.swapaxes(0, 1) if upright else pixels, aspect="auto", interpolation="nearest")
         for number, module in enumerate(order):

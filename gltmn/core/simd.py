@@ -193,6 +193,10 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
     return types.void(matrix, types.intp, types.intp), build
 
+
+if _SETTINGS.DISABLE_JIT:
+    prefetch = lambda *_: None  # noqa: E731, F811
+
 # %% ../../nbs/core/07_simd.ipynb #a503146d
 _ROUND = 1.5 * 2**23  # adding this rounds a float32, and leaves the integer in its low bits
 

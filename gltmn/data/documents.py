@@ -45,6 +45,7 @@ class _Store:
     def __init__(self, records: Records, vocabulary: Vocabulary, limit: int) -> None:
         self.vocabulary, self.width = vocabulary, 1 if vocabulary.level == "byte" else 4  # the bytes of an id
         self.classes, self.altered, self.unended, about = dict[str, int](), 0, False, array("q")
+        self.first = b""
         self.spool = self.text = Spool(self._encode(records, limit, about))
         self.numbers, self.times, self.labels = np.frombuffer(about, np.int64).reshape(-1, 3).T
         self.stops = self.spool.edges[1:] // self.width  # the last may be past the limit
@@ -59,6 +60,7 @@ class _Store:
                 raise InputError(f"label_field has over {_MOST_CLASSES:,} classes.")
             about.extend((record.number, record.time, label))
             stored, self.unended = record.value.encode(errors="replace"), record.unended
+            self.first = self.first or stored
             if self.vocabulary.level != "byte":
                 if self.vocabulary.spell(ids := self.vocabulary.encode(record.value)) != stored:
                     self.altered += 1
@@ -100,7 +102,7 @@ class DocumentStream(GrowingStream):
         self._store = store = _Store(records, vocabulary, self.settings.max_tokens or sys.maxsize)
         self.tokens, self.times, self._zoned = int(store.edges[-1]), store.times, records.times.zoned
         self.classes = list(filter(None, store.classes))
-        self.source = (records.source or hashlib.sha256(self.text(*store.byte_edges[:2])).hexdigest()) + records.part
+        self.source = (records.source or hashlib.sha256(store.first).hexdigest()) + records.part
         self.provisional = min(self.tokens - int(store.edges[-2]), _MOST_PROVISIONAL) if store.unended else 0
         self.notes = [*_notes(records, store), *class_notes(self.classes)]
         self.labels = self.fragments = np.zeros(len(self), np.int64)

@@ -72,6 +72,7 @@ class File:
     growing: bool = False
     waiting: bool = False
     unended: bool = False
+    open_column: str = ""  # the column in which a line with no line end stops
 
     def pieces(self) -> Iterator[str]:
         try:
@@ -256,6 +257,8 @@ def _table_rows(file: File, lines: Iterator[str], columns: Columns) -> Iterator[
             elif row == header and width > 1:  # exports that were joined
                 continue
             elif any(map(str.strip, row)) or row == [""] or len(row) > 1:  # a blank line is not a row
+                if file.unended:
+                    file.open_column = next((name for name in found if found[name] >= len(row) - 1), "")
                 yield {name: row[index] if index < len(row) else None for name, index in found.items()}
                 previous = len(row)
     except csv.Error as error:

@@ -121,7 +121,7 @@ def _rows_of_files(
         previous, of_file = "", f" of {path}" if len(paths) > 1 else ""
         for number, row in enumerate(file_rows(file, columns)):
             time = row[how.time_field] if how.time_field else ""
-            if file.unended and _is_cut(time or "", previous or ""):
+            if file.open_column == how.time_field and _is_cut(time or "", previous or ""):
                 file.waiting = True
             else:
                 previous = time

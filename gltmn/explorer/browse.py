@@ -15,11 +15,12 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..analysis.colours import class_colours, same_colours
 from ..analysis.contexts import plot_contexts
 from ..analysis.documents import plot_bits, plot_gain
 from ..analysis.player import MemoryView, bars, view
 from ..analysis.recovery import plot_recovery, plot_stream
-from ..analysis.style import NothingToShow, class_colours, same_colours
+from ..analysis.style import NothingToShow
 from ..analysis.weights import class_weights, context_weights, module_colours
 from ..errors import InputError
 from .markup import GREY, as_figure, as_table, as_text, errors_to, row
@@ -51,7 +52,7 @@ def _comparison(runs: list[Run]) -> str:
     scores = {heading: [cell.ours for cell in cells] for heading, cells in columns}
     page = as_table(differences(runs)) if len(runs) > 1 else ""
     page += as_text(" ".join(findings(runs))) + as_table({"Model": list(models)} | scores)
-    with same_colours(name for run in runs for name in run.classes):
+    with same_colours():
         for title, draw, subject in _figures(runs):
             page += f"<h4>{as_text(title)}</h4>{as_figure(panel(draw, subject))}"
     return page

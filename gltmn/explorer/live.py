@@ -18,9 +18,9 @@ import ipywidgets as widgets
 import numpy as np
 import pandas as pd
 
+from ..analysis.colours import NEUTRAL, class_colours
 from ..analysis.history import Placement
 from ..analysis.player import curve, discs, key, stage, view
-from ..analysis.style import NEUTRAL, class_colours, model_line
 from ..catalogue import model_names, stream_kind
 from ..config.parameters import STREAM_PARAMETERS, Config, stream_reads
 from ..config.presets import BUILT_IN
@@ -48,7 +48,7 @@ def _picture(plan: Plan, step: Step, losses: list[float], lately: np.ndarray) ->
     """The memory, and the `losses` so far. `lately` has each class's recent weights."""
     width, classes = 1 + len(losses) // 600, plan.stream.classes
     binned = pd.Series(losses).groupby(np.arange(len(losses)) // width * width).mean()
-    loss = curve(binned, len(plan.stream), model_line(step.model)["color"], step.index)
+    loss = curve(binned, len(plan.stream), step.model, step.index)
     if not (memory := _memory(step)):
         return view(loss)
     colours = list(class_colours(classes).values()) or [NEUTRAL]

@@ -28,7 +28,7 @@ class PerByteMixer(Mixer[Joined]):
     def __init__(self, shared: int, own: int, entries: int) -> None:
         self.bytes = ByteMixer(shared + own, entries)
         networks = [module for module in range(shared + own - 1) if module != shared - 1]
-        self._order = [*networks, shared - 1, shared + own - 1]  # the byte mixer takes the n-grams last
+        self._columns = np.argsort([*networks, shared - 1, shared + own - 1])  # the byte mixer takes the n-grams last
 
     def context(self, shared: Sequence[Modules], own: Sequence[Modules], parent: Joined | None) -> Joined:
         return Joined([*shared, *own], borrowed=len(shared))
@@ -42,21 +42,23 @@ class PerByteMixer(Mixer[Joined]):
     def predict(self, inputs: Tensor, contexts: Sequence[Joined], beliefs: Doubles, ids: Integers) -> Tensor:
         self._ran: Joined | None = None
         self._inputs, likeliest = inputs, beliefs.argmax(1)
-        experts = np.empty((len(inputs), len(self._order), 256), np.float32)
+        experts = np.empty((len(inputs), len(self._columns), 256), np.float32)
         slots = sorted(np.unique(likeliest).tolist(), key=lambda slot: beliefs[:, slot].sum())
         for slot in slots:  # the likeliest last, ready to learn
-            steps = np.flatnonzero(likeliest == slot)
-            experts[steps] = self._run(contexts[slot]).cpu().numpy()[self._order, steps[:, None]]
-        logits, weights = self.bytes.predict(inputs.cpu().numpy()[:, 0], experts, ids[likeliest], beliefs.max(1))
-        self._weights = weights[:, np.argsort(self._order)].T / len(inputs)  # [modules, steps]
+            steps = slice(None) if len(slots) == 1 else likeliest == slot
+            for column, logits in zip(self._columns, self._run(contexts[slot]).cpu().numpy(), strict=True):
+                experts[steps, column] = logits[steps]
+        log_p, weights = self.bytes.predict(inputs.cpu().numpy()[:, 0], experts, ids[likeliest], beliefs.max(1))
+        self._weights = weights[:, self._columns].T / len(inputs)  # [modules, steps]
         self.used = {slot: self._weights[:, likeliest == slot].sum(1).tolist() for slot in slots}
-        self._logits = torch.from_numpy(logits).to(inputs.device)
-        return self._logits.log_softmax(1)[:, None]
+        self._log_p = torch.from_numpy(log_p).to(inputs.device)
+        return self._log_p[:, None]
 
     def learn(self, targets: Tensor, context: Joined) -> None:
         self._run(context)
-        error = self._logits.softmax(1).scatter_add_(1, targets, self._logits.new_full(targets.shape, -1))
-        context.learn(error, torch.from_numpy(self._weights).to(error.device))
+        if len(context) > 2:  # it has networks, which learn from the error
+            error = self._log_p.exp().scatter_add_(1, targets, self._log_p.new_full(targets.shape, -1))
+            context.learn(error, torch.from_numpy(self._weights).to(error.device))
         context.count(targets)
         context.advance()
         self.bytes.learn(targets.cpu().numpy()[:, 0])

@@ -111,7 +111,7 @@ def hybrid(spec: ModuleSpec, p: Parameters) -> Contextual:
     "gltmn-hybrid",
     about="n-gram models for all the text and for each context, under a byte mixer",
     reads=(*MODULES, *CONTEXTS, *COUNTS),
-    presets=_HYBRID | {"byte": {"modules": "ngram"}},
+    presets=_HYBRID | {"byte": {"modules": "ngram", "ngram_order": 6}},
     cost=estimate,
     baselines=["ngram"],
     streams=["bytes"],
@@ -122,6 +122,6 @@ def hybrid_on_bytes(spec: ModuleSpec, p: Parameters) -> Contextual:
         tracker(spec, p),
         shared=[*_shared(spec, networks), counts(spec, p)],
         per_context=lambda: [*_own(spec, networks), counts(spec, p, part=8)],
-        mixer=PerByteMixer(networks.shared + 1, networks.stm - networks.shared + 1, p.ngram_entries // 2),
+        mixer=PerByteMixer(networks.shared + 1, networks.stm - networks.shared + 1, p.ngram_entries),
         when_full=find("when_full", p.when_full, RULES),
     )

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..analysis.style import start_of
+from ..analysis.names import start_of
 from ..config.parameters import PARAMETERS
 from . import content
 from ..runs.folder import ModelRun, Run

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..analysis.documents import baseline_of
-from ..analysis.style import counted, in_order
+from ..analysis.names import counted, in_order
 from ..metrics import FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, decimals
 from .paper import PaperColumn
 from ..runs.folder import ModelRun, Run

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..analysis.colours import same_colours
 from ..analysis.compute import plot_compute
 from ..analysis.recovery import plot_recovery
-from ..analysis.style import same_colours
 from ..config.parameters import read_parameter
 from ..core.progress import warn
 from ..errors import InputError
@@ -91,7 +91,7 @@ def _page(runs: list[Run]) -> str:
     with_classes = {label: model for label, model in models.items() if model.classes}
     trackers = {label: model for label, model in models.items() if TRACKING[0] in model.metrics}
     metrics, columns = shared_metrics(models.values()), dict.fromkeys(content.paper_column(run.first) for run in runs)
-    with same_colours((name for run in runs for name in run.classes), (model.name for model in models.values())):
+    with same_colours():
         overview = [panel(plot_compute, models)] if ranked and len(models) > 1 else []
         if ranked and len(runs) > 1 and with_classes:
             overview.append(panel(plot_recovery, with_classes))

@@ -12,16 +12,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
+from IPython.display import HTML
 
 from ..analysis.cache import plot_cache
 from ..analysis.compute import plot_compute
 from ..analysis.contexts import adjusted_rand, describe_contexts, plot_contexts
 from ..analysis.documents import baseline_of, plot_bits, plot_gain, surprising_documents
 from ..analysis.forgetting import plot_forgetting
-from ..analysis.memory import plot_timeline
-from ..analysis.player import Player, play_memory
+from ..analysis.memory import play_memory, plot_timeline
+from ..analysis.names import counted
 from ..analysis.recovery import plot_accuracy, plot_recovery, plot_stream
-from ..analysis.style import NothingToShow, column_width, counted, svg_address
+from ..analysis.style import NothingToShow, column_width, svg_address
 from ..analysis.visits import context_visits, plot_visits, rose_and_faded, zoom_visits
 from gltmn.analysis.weights import (
     cluster_fragments,
@@ -80,8 +81,8 @@ def panel(draw: Callable[..., Any], *subject: object, more: str = "") -> Panel:
         figure = draw(*subject)
     except NothingToShow as reason:
         return Panel(nothing=str(reason))
-    if isinstance(figure, Player):
-        return Panel(caption, animation=figure.html)
+    if isinstance(figure, HTML):
+        return Panel(caption, animation=str(figure.data))
     with column_width():
         return Panel(caption, svg_address(figure), svg_address(draw(*subject)))
 

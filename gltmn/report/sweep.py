@@ -14,7 +14,9 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..analysis.style import by_width, counted, model_lines, new_figure, short_names, two_panels
+from ..analysis.colours import model_colours
+from ..analysis.names import counted, short_names
+from ..analysis.style import by_width, new_figure, two_panels
 from ..config.parameters import AUTO, read_parameter
 from ..metrics import ALL_METRICS, HIGHER_IS_BETTER, decimals
 from .panels import panel
@@ -60,15 +62,15 @@ def _who(row: Any) -> str:
 
 def plot_means(means: pd.DataFrame, metrics: list[str], models: list[str]) -> Figure:
     """The first two `metrics` of one stream's part of `Sweep.means`, in a sweep of these `models`."""
-    lines = model_lines(models)
+    colours = model_colours(models)
     height = 0.9 + 0.28 * len(means) / means["metric"].nunique()
-    with new_figure(9, height, 1.3 * height) as figure:
+    with new_figure(height, 1.3 * height) as figure:
         for ax, metric in zip(
             two_panels(figure, sharey=True) if metrics[1:] else [figure.subplots()], metrics, strict=False
         ):
             rows = means[means["metric"] == metric]
             for line, row in enumerate(rows.itertuples()):
-                colour = lines[row.model]["color"]
+                colour = colours[row.model]
                 ax.plot([row.low, row.high], [-line, -line], color=colour)
                 ax.plot(row.mean, -line, "o", color=colour)
             names = short_names(map(_who, rows.to_dict("records")), by_width(50, 22))

@@ -8,12 +8,15 @@ __all__ = ['save_checkpoint', 'load_checkpoint']
 # %% ../../nbs/runs/01_checkpoint.ipynb #4720e658
 import json
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
+from torch import Tensor
 
 from ..core.state import State, flatten, raw_bytes, unflatten
 from ..errors import InputError
@@ -38,9 +41,30 @@ def _unshared(state: State) -> State:
         seen.add(tensor.untyped_storage().data_ptr())
     return tensors
 
+# %% ../../nbs/runs/01_checkpoint.ipynb #f1a197a1
+_DEFLATED = ":deflated:"  # in a tensor's name, before its number of columns
 
+
+def _deflated(state: State) -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in state.items():
+        if tensor.dtype == torch.long and tensor.dim() == 2 and len(tensor) > 1000 * tensor.shape[1] > 0:
+            deflate, planes = zlib.compressobj(strategy=zlib.Z_RLE), tensor.view(torch.uint8).numpy().T
+            packed = bytearray().join([*(deflate.compress(plane.tobytes()) for plane in planes), deflate.flush()])
+            name, tensor = f"{name}{_DEFLATED}{tensor.shape[1]}", torch.frombuffer(packed, dtype=torch.uint8)
+        yield name, tensor
+
+
+def _inflated(state: State) -> Iterator[tuple[str, Tensor]]:
+    for stored, tensor in state.items():
+        name, _, columns = stored.partition(_DEFLATED)
+        if columns:
+            planes = np.frombuffer(zlib.decompress(raw_bytes(tensor)), np.uint8).reshape(8 * int(columns), -1)
+            tensor = torch.from_numpy(planes.T.copy()).view(torch.long)
+        yield name, tensor
+
+# %% ../../nbs/runs/01_checkpoint.ipynb #05b08db2
 def save_checkpoint(path: Path, state: Any, position: dict[str, Any]) -> None:
-    state, note = _unshared(flatten(state)), json.dumps(position)
+    state, note = dict(_deflated(_unshared(flatten(state)))), json.dumps(position)
     with replacing(path) as partial:
         try:
             save_file(
@@ -62,5 +86,5 @@ def load_checkpoint(path: Path, device: torch.device | str = "cpu") -> tuple[Any
             f"The checkpoint {path} cannot be read ({error}). Nothing was changed. Restore it from a copy, or set "
             f"retrain to {path.parent.name}."
         ) from None
-    tree, position = unflatten(state, device), json.loads(notes["position"])
+    tree, position = unflatten(dict(_inflated(state)), device), json.loads(notes["position"])
     return tree if "format" in notes else upgrade_state(tree, ModelRun(path.parent).config), position

@@ -73,7 +73,7 @@ def _scores(folder: Path, stream: DocumentStream) -> pd.DataFrame:
 
 # %% ../../nbs/runs/05_documents.ipynb #4b1616e3
 def _in_hindsight(model: ModelRun, stream: DocumentStream, table: pd.DataFrame) -> Any:
-    if model.config["tracker"] != "text" or model.config["room"] == 1:
+    if model.config["tracker"] != "text" or model.config["room"] in (None, 1):
         return table["online_context"]
     texts = (stream.text(*span) for span in pairwise(accumulate(table["bytes"], initial=0)))
     settled = model.documents["context"][: model.config["continued_from"]] if model.config["continued_from"] else []

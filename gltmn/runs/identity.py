@@ -42,8 +42,17 @@ def _corpus_name(config: Config) -> str:
     return "examples" if config.values()["level"] == "class" else "texts"
 
 
+# Stored folders are named by a hash of the given parameters in this order. Any others follow, by name.
+_ORDER = """lam fragments level preset seed languages split min_count top_words steps rows schedule blur encoding
+    probe_every probe_tokens text_field time_field time_format label_field max_tokens modules embedding hidden
+    large_hidden layers dropout lr clip iterations stm max_modules period window policy shared solver weight_steps
+    weight_lr damping normalize gate_hidden gate_lr cache_size cache_mode cache_theta cache_share ngram_order
+    ngram_entries reservoir replays backbone dtype lookback rank""".split()  # noqa: SIM905
+
+
 def _given(config: Config) -> dict[str, Any]:
-    given = {name: value for name, value in config.changes().items() if name not in INCIDENTAL}
+    changes = config.changes()
+    given = {name: changes[name] for name in (*_ORDER, *sorted(changes)) if name in changes and name not in INCIDENTAL}
     return {name: value for name, value in given.items() if (name, value) != ("modules", "lstm")}  # which auto means
 
 

@@ -11,8 +11,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 
 from ..core.state import State, nest, part
+from ..mixers.bytes import CELLS
+from ..mixers.patterns import PATTERNS
 from ..trackers.pool import Pool, saved
 from ..trackers.words import Reader
 
@@ -58,13 +61,28 @@ def _text_tracker(old: State) -> State:
     return kept | {"waits": torch.zeros_like(old["belief"])} | nest(reader=Reader("byte").state_dict(), pool=pool)
 
 # %% ../../nbs/runs/15_migrate_state.ipynb #3c6708c2
+def _counts(old: State) -> State:
+    """The first release kept a long and a short sorted array."""
+    keys, values = (torch.cat((old[f"{name}0"], old[f"{name}1"])) for name in ("keys", "values"))
+    entries = torch.cat((keys[:, None], values), 1)[keys.argsort()]
+    return {"entries": entries, "clock": torch.tensor([int(old["batches"]), len(old["keys0"])])}
+
+
+def _byte_mixer(old: State) -> State:
+    """The patterns and the votes that have been added since are worth nothing at first."""
+    worth = old["worth"].view(-1, 512, 2)
+    return old | {"worth": pad(worth, (0, 0, 0, CELLS - 512, 0, PATTERNS - len(worth))).flatten(0, 1)}
+
+
 def upgrade_state(state: Any, config: Mapping[str, Any]) -> Any:
     """A `state` of format 1 in today's layout. `config` is the model's `config.json`, already upgraded."""
     name = config["model"]["name"].removesuffix("+cache")
     if not config["model"]["built_in"] or name in ("ewc", "der", "moe"):
         return state
     state = _renamed(state, name)
-    upgrades = {"memory.stm": _memory} | ({"tracker.counts": _text_tracker} if config["tracker"] == "text" else {})
+    upgrades = {"memory.stm": _memory, "counts.keys0": _counts, "mixer.worth": _byte_mixer}
+    if config["tracker"] == "text":
+        upgrades["tracker.counts"] = _text_tracker
     for ending, upgrade in upgrades.items():
         for prefix in _prefixes(state, ending):
             others = {key: tensor for key, tensor in state.items() if not key.startswith(f"{prefix}.")}

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from ..core.jit import Doubles
+from ..core.jit import Doubles, in_place
 from ..core.state import State
 from .words import GRAMS, WORDS, Piece
 
@@ -19,16 +20,20 @@ from .words import GRAMS, WORDS, Piece
 _WEIGHT, _SQUARES, _SELF_MATCHES, SIZE, _LENGTH = range(GRAMS, GRAMS + 5)  # four totals follow the n-grams
 
 
-def _add(profile: Doubles, piece: Piece, sign: int) -> None:
-    weight, square, grams = sign * piece.novelty, sign * piece.novelty**2, len(piece.grams)
-    profile[piece.grams] += weight
-    profile[GRAMS:] += weight, square, square * grams, weight * grams
+@in_place
+def _add_grams(profile: Doubles, grams: NDArray[np.int16], novelty: float, sign: int) -> None:
+    for gram in grams:
+        profile[gram] += sign * novelty
+    profile[_WEIGHT] += sign * novelty
+    profile[_SQUARES] += sign * novelty**2
+    profile[_SELF_MATCHES] += sign * novelty**2 * len(grams)
+    profile[SIZE] += sign * novelty * len(grams)
 
 
 def profile_of(pieces: Iterable[Piece]) -> Doubles:
     profile = np.zeros(_LENGTH)
     for piece in pieces:
-        _add(profile, piece, 1)
+        _add_grams(profile, piece.grams, piece.novelty, 1)
     return profile
 
 
@@ -68,7 +73,7 @@ class Pool:
         return [piece for piece in self.pieces if piece.slot in slots]
 
     def count(self, piece: Piece, sign: int) -> None:
-        _add(self.profiles[piece.slot], piece, sign)
+        _add_grams(self.profiles[piece.slot], piece.grams, piece.novelty, sign)
         self.words[piece.slot][piece.words] += sign
         self.sizes[piece.slot] += sign * len(piece.words)
 
