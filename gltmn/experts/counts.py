@@ -168,7 +168,7 @@ class Counts:
         return len(self)
 
     def _build(self, listed: Integers, updates: int) -> None:
-        self.capacity = max(min(8 * len(listed) + 4096, self.limit), len(listed)) + 2 * updates
+        self.capacity = max(min(3 * len(listed) + 4096, self.limit), len(listed)) + 2 * updates
         vars(self).pop("table", None)  # the old arrays go before the new ones come
         slots = np.zeros((16 * (self.capacity // 12 + 1), 2), np.int64)
         entries = np.empty((4 * self.capacity + 1, 2), np.int64)  # the worst case; untouched pages take no memory

@@ -187,7 +187,7 @@ class ByteMixer:
     def predict(self, inputs: Integers, experts: Floats, contexts: Integers, beliefs: Doubles) -> tuple[Floats, Floats]:
         """Log-probabilities [steps, 256] after `inputs`, and the weights [steps, experts] of the `experts`.
 
-        `experts` is [steps, experts, 256]. `contexts` is the tracker's likeliest at each step, and `beliefs` how likely.
+        `experts` is [steps, experts, 256]. `contexts` is the likeliest at each step, and `beliefs` how likely.
         """
         self._inputs, self._experts = inputs.copy(), experts
         self._patterns, positions = find_patterns(np.concatenate((self.history, inputs)), contexts, self.counts.time)

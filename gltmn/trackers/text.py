@@ -22,7 +22,7 @@ from .rows import filter_beliefs
 from .words import GRAM_COLUMNS, NEWLINE, WORD_COLUMNS, Piece, Reader
 
 # %% ../../nbs/trackers/03_text.ipynb #ca81fa0a
-_UNLIKE, _LEAST_PIECES = 0.72, 8
+_UNLIKE, _LEAST_PIECES = 0.78, 8
 
 
 def _is_strange(recent: list[Piece], pool: Pool, slots: Sequence[int]) -> bool:
@@ -168,7 +168,7 @@ def _beliefs(tracker: StreamTracker, tokens: Integers) -> Doubles:
     return beliefs
 
 # %% ../../nbs/trackers/03_text.ipynb #75048158
-_STRANGE_TOKENS = (700, 2400)
+_STRANGE_TOKENS = (700, 1400, 2800)
 
 
 def _open_for(tracker: StreamTracker, pieces: list[Piece]) -> bool:
