@@ -198,7 +198,7 @@ def _train(plan: Plan, label: str, callback: Callable[[Step], object] | None) ->
         if progress:
             progress.close()
 
-
+# %% ../nbs/experiments/00_experiment.ipynb #5fbaa0ad
 def run(
     config: Config | None = None,
     *,

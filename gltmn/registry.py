@@ -79,7 +79,7 @@ class Entry:
 
     def needs(self, function: Callable[..., Any]) -> dict[str, str]:
         """The arguments to give `function` after the spec, each with the name of its value."""
-        needs = {}
+        needs: dict[str, str] = {}
         for argument in list(inspect.signature(function).parameters.values())[1:]:
             required = argument.default is argument.empty and argument.kind != argument.VAR_POSITIONAL
             if argument.kind == argument.VAR_KEYWORD:

@@ -9,7 +9,7 @@ __all__ = ['COLUMNS', 'table_grids', 'reproduce', 'beside_the_paper']
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -20,7 +20,7 @@ from .report.paper import TABLE_1, PaperColumn
 from .sweep import Sweep, sweep
 
 # %% ../nbs/experiments/04_reproduce.ipynb #d02edbe3
-COLUMNS = {
+COLUMNS: dict[str, tuple[Literal["char", "word"], int]] = {
     "news-10k": ("char", 10_000),
     "news-100k": ("char", 100_000),
     "domains-10k": ("word", 10_000),

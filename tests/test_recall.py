@@ -76,17 +76,17 @@ def test_a_switch_within_a_batch_does_not_change_the_predictions_before_it(model
 
 def test_ltm_is_frozen_and_is_not_run(monkeypatch):
     learner, ran = build("gltmn-recall", stm=1, max_modules=20), []
-    train(learner, story(*range(20), 0, batches=3))
+    train(learner, story(*range(20), 7, batches=3))
     assert len(learner.contexts) == 20
     before = [{name: tensor.clone() for name, tensor in c.state_dict().items()} for c in learner.contexts]
     forward = Bank.forward
     monkeypatch.setattr(Bank, "forward", lambda *arguments: ran.append(1) or forward(*arguments))
-    train(learner, language(0, 20, seed=99))
+    train(learner, language(7, 20, seed=99))
     same = [
         all(map(torch.equal, old.values(), c.state_dict().values()))
         for old, c in zip(before, learner.contexts, strict=True)
     ]
-    assert same == [False] + [True] * 19 and len(ran) < 2.5 * 20
+    assert same == [slot != 7 for slot in range(20)] and len(ran) < 2.5 * 20
 
 
 def test_at_its_limit_it_evicts_the_context_longest_unused():

@@ -76,11 +76,12 @@ def model_colours(names: Iterable[str]) -> dict[str, str]:
     return {name: colours[model] for name, model in plain.items()}
 
 
-def model_lines(models: Mapping[str, ModelRun]) -> dict[str, dict[str, Any]]:
+def model_lines(models: Mapping[str, ModelRun], **changes: Any) -> dict[str, dict[str, Any]]:
     """How to draw the curve of each of these labelled `models`. One model from several runs differs in its marker."""
     names = [model.name for model in models.values()]
     colours, markers = model_colours(names), ["os^DvPX*"[names[:n].count(name) % 8] for n, name in enumerate(names)]
     return {
         label: {"color": colours[name], "linestyle": "--" if name.endswith("+cache") else "-", "marker": marker}
+        | changes
         for label, name, marker in zip(models, names, markers, strict=True)
     }

@@ -31,8 +31,8 @@ def plot_compute(models: Mapping[str, ModelRun], metrics: pd.DataFrame | None = 
     with new_figure(3.2) as figure:
         ax = figure.subplots()
         for label, x, y in shown.itertuples():
-            fill = "full" if styles[label]["linestyle"] == "-" else "none"
-            ax.plot(x, y, **styles[label] | {"linestyle": ""}, fillstyle=fill, markersize=6, clip_on=False)
+            fill = "full" if styles[label].pop("linestyle") == "-" else "none"
+            ax.plot(x, y, **styles[label], linestyle="", fillstyle=fill, markersize=6, clip_on=False)
         ax.set(xlabel=f"FLOPs {unit}", ylabel=metric, xscale="log")
         ax.set_xlim(10 ** np.floor(powers.min()), 10 ** np.floor(powers.max() + 1))
         ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())

@@ -74,7 +74,7 @@ def plot_bits(models: Mapping[str, ModelRun], points: int = 150) -> Figure:
         ax = figure.subplots()
         for label, model in models.items():
             bins = _binned(model, axis, points)
-            style = lines[label] | ({} if len(bins) < 40 else {"marker": ""})
+            style = lines[label] if len(bins) < 40 else dict(lines[label], marker="")
             ax.plot(bins["middle"], bins["bits"] / bins["bytes"], linewidth=1.2, clip_on=False, **style)
         axis.label(ax)
         ax.set(ylabel="bits a byte")
@@ -96,7 +96,7 @@ def baseline_of(models: Mapping[str, ModelRun]) -> str:
 
 def plot_gain(models: Mapping[str, ModelRun], baseline: str | None = None) -> Figure:
     """The bits that each model has saved so far, against the one labelled `baseline`."""
-    axis, lines = TimeAxis(next(iter(models.values()))), model_lines(models)
+    axis, lines = TimeAxis(next(iter(models.values()))), model_lines(models, marker="")
     if len(models) < 2:
         raise NothingToShow("This run has only one model, so there is no baseline to measure a gain against.")
     baseline = baseline or baseline_of(models)
@@ -105,7 +105,7 @@ def plot_gain(models: Mapping[str, ModelRun], baseline: str | None = None) -> Fi
         ax = figure.subplots()
         for label, model in models.items():
             gain = (base["bits"] - _binned(model, axis, 400)["bits"]).cumsum()
-            ax.plot([axis.starts[0], *base["end"]], [0, *gain], linewidth=1.6, **lines[label] | {"marker": ""})
+            ax.plot([axis.starts[0], *base["end"]], [0, *gain], linewidth=1.6, **lines[label])
         axis.label(ax)
         ax.set(ylabel="bits saved so far")
         ax.yaxis.set_major_formatter(EngFormatter(sep=""))

@@ -34,8 +34,8 @@ def plot_forgetting(models: Mapping[str, ModelRun]) -> Figure:
         for number, (name, title) in enumerate(titles.items(), 1):
             ax = figure.add_subplot(rows, columns, number, title=title, yscale="log")
             draw_fragments(ax, first, only=name, alpha=0.25)
-            for label, style in model_lines(probed).items():
-                ax.plot(probed[label].probes[name], linewidth=1.2, **style | {"marker": ""})
+            for label, style in model_lines(probed, marker="").items():
+                ax.plot(probed[label].probes[name], linewidth=1.2, **style)
             ax.yaxis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), minor_locator=NullLocator())
             ax.yaxis.set_major_formatter("{x:g}")
         figure.supxlabel("batch", size="medium")

@@ -45,32 +45,32 @@ def _cycles(model: ModelRun) -> list[Placement]:
 # %% ../../nbs/analysis/history.ipynb #08bc3999
 def _recalls(model: ModelRun) -> list[Placement]:
     contexts, (common, each) = model.contexts, recall_layout(model)
-    places, history = {0: 0}, list[Placement]()  # `places` of the live contexts
+    slots, history = {0: 0}, list[Placement]()  # `slots` of the live contexts
 
-    def modules(place: int) -> list[int]:
-        return [common + place * each + n for n in range(each)]
+    def modules(slot: int) -> list[int]:
+        return [common + slot * each + n for n in range(each)]
 
     def note(since: int, context: int, description: str, copies: dict[int, int]) -> None:
-        ltm = [module for place in sorted(places.values()) if place != places[context] for module in modules(place)]
-        history.append(Placement(since, [*range(common), *modules(places[context])], ltm, description, copies))
+        ltm = [module for slot in sorted(slots.values()) if slot != slots[context] for module in modules(slot)]
+        history.append(Placement(since, [*range(common), *modules(slots[context])], ltm, description, copies))
 
     note(0, 0, "context 0 is the only one", {})
     moves = contexts.reindex(columns=["context", "place", "parent", "merged"])
     moves = moves.assign(arrives=moves["context"] != moves["context"].shift(fill_value=0))
     for now in moves[moves["arrives"] | moves["merged"].notna()].itertuples():
-        if now.context not in places:
+        if now.context not in slots:
             description = f"new context {now.context}, copied from {now.parent:.0f}"
-            copies = dict(zip(modules(now.place), modules(places.get(now.parent, now.place)), strict=True))
-            for evicted in [context for context, place in places.items() if place == now.place]:
+            copies = dict(zip(modules(now.place), modules(slots.get(now.parent, now.place)), strict=True))
+            for evicted in [context for context, slot in slots.items() if slot == now.place]:
                 description += f", evicts {evicted}"
-                del places[evicted]
-            places[now.context] = now.place
+                del slots[evicted]
+            slots[now.context] = now.place
             note(now.Index + 1, now.context, description, copies)
         elif now.arrives:
             note(now.Index, now.context, f"context {now.context} recalled", {})
         if isinstance(now.merged, list):
             absorbed, surviving = now.merged
-            places.pop(absorbed, None)
+            slots.pop(absorbed, None)
             present = surviving if now.context == absorbed else now.context
             note(now.Index + 1, present, f"context {absorbed} merged into {surviving}", {})
     return history

@@ -86,8 +86,8 @@ def plot_stream(models: Mapping[str, ModelRun], points: int = 300, column: str =
         ax, everything = figure.subplots(), pd.concat(curves)
         draw_fragments(ax, first, alpha=0.15)
         draw_fragments(ax, first, bottom=0.96, zorder=200)
-        for number, (curve, style) in enumerate(zip(curves, model_lines(models).values(), strict=True)):
-            ax.plot(curve.index, curve, linewidth=1.1, zorder=100 - number, **style | {"marker": ""})
+        for number, (curve, style) in enumerate(zip(curves, model_lines(models, marker="").values(), strict=True)):
+            ax.plot(curve.index, curve, linewidth=1.1, zorder=100 - number, **style)
         ax.set(xlabel="batch", ylabel=f"loss ({loss_unit(models)})")
         ax.set_ylim(0.97 * everything.min(), 1.08 * everything.quantile(0.99) + 1e-6)
         line_legend(ax, models)

@@ -102,7 +102,7 @@ def legend(figure: Figure, entries: Mapping[str, Artist], where: Any = "outside 
     columns = len(handles)
     while columns:
         drawn = figure.legend(handles, labels, loc=where, ncols=columns)
-        width, height = drawn.get_window_extent().size / figure.dpi
+        width, height = (pixels / figure.dpi for pixels in drawn.get_window_extent().size)
         if columns == 1 or width < 0.95 * figure.get_figwidth():
             figure.set_figheight(figure.get_figheight() + height)
             return

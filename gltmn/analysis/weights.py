@@ -11,6 +11,7 @@ __all__ = ['fragment_weights', 'class_weights', 'context_weights', 'recall_layou
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,7 @@ def class_weights(model: ModelRun) -> pd.DataFrame:
 
 
 def _held(model: ModelRun) -> pd.Series:
-    """The context at each place at the end of the run. One that was evicted or absorbed has none."""
+    """The context at each slot at the end of the run. One that was evicted or absorbed has none."""
     contexts = model.contexts
     absorbed = [pair[0] for pair in contexts["merged"].dropna()] if "merged" in contexts else []
     held = contexts.drop_duplicates("place", keep="last").set_index("place")["context"]
@@ -73,7 +74,7 @@ def served_class(model: ModelRun) -> pd.Series:
     served = sizes.idxmax().astype(object).where(sizes.max() > 0, None)
     if model.has_contexts and model.contexts["place"].notna().all():
         (common, each), read = recall_layout(model), model.log["domain_name"].groupby(model.contexts["context"])
-        classes = {place: read.get_group(context).mode()[0] for place, context in _held(model).items()}
+        classes = {slot: read.get_group(context).mode()[0] for slot, context in _held(model).items()}
         for module in served.index[common:]:
             served[module] = classes.get((module - common) // each)
     return served
@@ -105,7 +106,7 @@ def _heat_map(values: pd.DataFrame, margin: float) -> Iterator[tuple[Figure, Axe
     )
     narrow = 1.3 + 0.14 * min(40, modules) if upright else 0.7 + max(min(2, 0.5 * height), 0.17 * len(sizes), 0.7)
     with new_figure(0.7 + margin + height, narrow + 0.6 * margin) as figure:
-        grid = (
+        grid: dict[str, Any] = (
             {"ncols": 2, "width_ratios": [2.6, margin]} if upright else {"nrows": 2, "height_ratios": [margin, height]}
         )
         ax, beside = figure.subplots(**grid)[:: 1 if upright else -1]

@@ -8,7 +8,7 @@ __all__ = ['AUTO', 'WARM_UP_BATCHES', 'PARAMETERS', 'STREAM_PARAMETERS', 'RUN_PA
 
 # %% ../../nbs/config/03_parameters.ipynb #72a24af9
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -252,7 +252,7 @@ class Config(Parameters):
         if automatic := values.get("models") in (None, AUTO):
             values["models"] = MODELS_FOR_CLASSES
         super().__init__(**{name: read_parameter(name, value) for name, value in values.items()})
-        _check_together(Parameters(**self.values() | {"level": self.level}))
+        _check_together(replace(self.resolved(), level=self.level))
         if automatic:
             usual = MODELS.get(self.values()["level"], MODELS["documents"] if self.ordered else MODELS_FOR_CLASSES)
             object.__setattr__(self, "models", usual)

@@ -17,7 +17,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.extending import _Intrinsic, is_jitted
+from numba.core.extending import _Intrinsic
+from numba.extending import is_jitted
 from numpy.typing import NDArray
 
 # %% ../../nbs/core/06_jit.ipynb #5e510d32
@@ -32,18 +33,18 @@ def _stamp(module: str) -> bytes:
 # %% ../../nbs/core/06_jit.ipynb #ff4e26c7
 class _CheckedFile(IndexDataCacheFile):
     def save(self, key: Any, code: Any) -> None:
-        super().save(key, ((self._source_stamp, key), code))
+        super().save(key, ((self._source_stamp, key), code))  # type: ignore[no-untyped-call]
 
     def load(self, key: Any) -> Any:
-        stored = super().load(key)
+        stored = super().load(key)  # type: ignore[no-untyped-call]
         return stored[1] if stored and stored[0] == (self._source_stamp, key) else None
 
 
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
+        super().__init__(function)  # type: ignore[no-untyped-call]
         stamp = self._impl.locator.get_source_stamp(), _stamp(function.__module__)
-        self._cache_file = _CheckedFile(self.cache_path, self._impl.filename_base, stamp)
+        self._cache_file = _CheckedFile(self.cache_path, self._impl.filename_base, stamp)  # type: ignore[no-untyped-call]
 
     def _guard_against_spurious_io_errors(self) -> Any:
         return suppress(OSError)
@@ -60,7 +61,7 @@ def jit(function: _Function, **options: Any) -> _Function:
     dispatcher: Any = numba.njit(error_model="numpy", **options)(function)
     if is_jitted(dispatcher):
         with suppress(KeyError, OSError, RuntimeError):  # there is no source file, or no folder that can be written to
-            dispatcher._cache = _Cache(function)
+            dispatcher._cache = _Cache(function)  # type: ignore[attr-defined]
     return cast(_Function, dispatcher)
 
 

@@ -154,7 +154,7 @@ def load(_: Any, row: Any, start: Any, beyond: Any = 0) -> Any:
 
     return _LANES(row, types.intp, beyond if isinstance(beyond, types.Type) else types.Omitted(0)), build
 
-
+# %% ../../nbs/core/07_simd.ipynb #0f18f20c
 @_intrinsic
 def load_row(_: Any, matrix: Any, row: Any) -> Any:
     """A `row` of a contiguous `matrix` that has `LANES` columns."""

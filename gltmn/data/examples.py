@@ -9,7 +9,7 @@ __all__ = ['Numbered', 'Inputs', 'ExampleStream', 'number_classes', 'check_targe
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import pandas as pd
@@ -119,7 +119,7 @@ def example_stream(given: Any, steps: int = 20, most: int | None = None) -> Exam
         wanted = "a stream of gltmn.data, arrays (X, y) or a PyTorch Dataset"
         raise InputError(f"stream must be {wanted}, not a {type(given).__name__}.")
     arrays = not isinstance(given, Dataset) and len(given) in (2, 3)
-    inputs, targets, *contexts = given if arrays else _columns(given, most)
+    inputs, targets, *contexts = cast(Any, given) if arrays else _columns(given, most)
     x = _array(inputs, "X", np.float32)
     if not x.ndim or not x.size:
         raise InputError("X has no examples.")

@@ -138,7 +138,7 @@ def _json_items(file: File, pieces: Iterator[str]) -> Iterator[Any]:
 def item_rows(items: Iterable[Any], columns: Columns, source: object) -> Iterator[Row]:
     """The rows of a sequence of objects, or of values of the first column."""
     objects = (item if isinstance(item, Mapping) else {columns.named[0]: item} for item in items)
-    head, keys = [], dict[Any, Any]()
+    head, keys = list[Mapping[Any, Any]](), dict[Any, Any]()
     while columns.missing(keys) and len(head) < 10_000 and (item := next(objects, None)) is not None:
         head.append(item)
         keys |= item

@@ -138,7 +138,7 @@ class Record(NamedTuple):
     unended: bool
     time: int = 0
 
-
+# %% ../../nbs/data/09_records.ipynb #5c9fc28f
 class Records:
     """The rows of `corpus` whose `field` holds something once it is `clean`, and perhaps their `others` columns."""
 

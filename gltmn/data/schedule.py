@@ -76,7 +76,7 @@ class ScheduledStream(BaseStream):
 
     def count_bytes(self) -> int | None:
         subwords = self.vocabulary.level == "subword"
-        return len(self.vocabulary.spell(self._text[1:].flat)) if subwords else super().count_bytes()
+        return len(self.vocabulary.spell(self._text[1:].ravel())) if subwords else super().count_bytes()
 
     def _identity(self, tokens: int) -> Iterator[bytes]:
         yield json.dumps([self.classes, self.vocabulary.tokens, self.steps, self.rows]).encode()

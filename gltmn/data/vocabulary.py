@@ -114,7 +114,9 @@ _NO_ADDED_SPACE: dict[str, dict[str, Any]] = {
 
 def _without_added_space(tokenizer: Any) -> Any:
     """A copy of a `tokenizers.Tokenizer` that adds nothing to a text, and cuts nothing off."""
-    layout = json.loads(tokenizer.to_str(), object_hook=lambda step: step | _NO_ADDED_SPACE.get(step.get("type"), {}))
+    layout = json.loads(
+        tokenizer.to_str(), object_hook=lambda step: step | _NO_ADDED_SPACE.get(step.get("type", ""), {})
+    )
     return type(tokenizer).from_str(json.dumps(layout | {"truncation": None, "padding": None}))
 
 # %% ../../nbs/data/05_vocabulary.ipynb #517f39d0
@@ -132,7 +134,7 @@ def _subwords(source: Source) -> Subwords:
     given, ids = source.tokenizer, range(source.vocabulary_size)  # a model may have more outputs than there are tokens
     tokenizer = _without_added_space(given.backend_tokenizer)
     tokens = [tokenizer.id_to_token(n) or "" for n in ids]
-    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}  # type: ignore[no-untyped-call]
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
     pieces = [_piece(tokenizer.decode([n], skip_special_tokens=False), tokens[n], byte_of) for n in ids]
     if given.unk_token_id not in (None, given.bos_token_id, given.eos_token_id):
         pieces[given.unk_token_id] = b""

@@ -62,7 +62,7 @@ def _projection(vocabulary: int, hidden: int, device: torch.device) -> Tensor:
         device
     )
 
-
+# %% ../../nbs/experts/00_interface.ipynb #160bc4b9
 class Modules(ABC):
     """A group of modules, of which the first `trainable` learn. Dropout is on while `dropping`."""
 
@@ -123,7 +123,7 @@ def describe(experts: Sequence[object]) -> str:
     counted = Counter(map(str, experts)).items()
     return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counted) or "none"
 
-
+# %% ../../nbs/experts/00_interface.ipynb #92e5e686
 class Joined(Modules):
     """Several groups as one. The first `borrowed` of them belong to someone else."""
 

@@ -50,6 +50,8 @@ class AveragingMixer(Mixer[ProductContext]):
     """Gives each context the `product` of its modules, and may `wrap` that in a cache."""
 
     weighs = True
+    _inputs: Tensor
+    _ran: ProductContext | None  # the last context to read them
 
     def __init__(
         self, product: Callable[[Joined], "Product"], wrap: Callable[["Product"], "NeuralLearner"] = lambda alone: alone
@@ -71,7 +73,7 @@ class AveragingMixer(Mixer[ProductContext]):
         return self._log_p
 
     def predict(self, inputs: Tensor, contexts: Sequence[ProductContext], beliefs: Doubles, ids: Integers) -> Tensor:
-        self._ran: ProductContext | None = None
+        self._ran = None
         self._inputs, shares = inputs, _shares(beliefs)
         slots = np.flatnonzero(shares.any(0)).tolist()
         order = sorted(slots, key=lambda slot: shares[-1, slot])  # the likeliest last, ready to learn

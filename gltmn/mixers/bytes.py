@@ -6,8 +6,11 @@
 __all__ = ['CELLS', 'ByteMixer']
 
 # %% ../../nbs/mixers/05_bytes.ipynb #cbda61bb
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ..core.jit import Doubles, Floats, Integers, compiled, in_place, inlined
 from ..core.simd import LANES, largest, load, prefetch, spread, store
@@ -17,6 +20,7 @@ from .patterns import HISTORY, PARENTS, PATTERNS, SUFFIXES, find_patterns
 from .solver_kernels import dot, exponentiate
 
 # %% ../../nbs/mixers/05_bytes.ipynb #5a174d57
+_Small = NDArray[np.integer[Any]]
 CELLS, _VOTES = 1152, 6  # a pattern has four tables of 128 cells, one of 512, and one more of 128
 _LEVELS = np.searchsorted([1, 2, 3, 4, 6, 12, 40], np.arange(41), "right")  # roughly logarithmic, from 0 to 7
 _AGES, _UNLIKELY = (30, 120, 400, 1500, 6000, 25_000, 100_000), 8
@@ -45,7 +49,7 @@ def _look_up(table: Table, patterns: Integers, blocks: Integers) -> tuple[int, i
 
 @inlined
 def _list_votes(
-    entries: Integers, blocks: Integers, time: int, longest: int, position: int, surprises: Integers, votes: Integers
+    entries: Integers, blocks: Integers, time: int, longest: int, position: int, surprises: _Small, votes: _Small
 ) -> int:
     """Write a line of `votes` for each entry: its six cells, and its byte. Return the number of lines."""
     n = 0
@@ -84,7 +88,7 @@ def _certainty(log_p: Floats) -> int:
 
 @inlined
 def _logits(
-    experts: Floats, weights: Floats, gates: Integers, votes: Integers, worth: Floats, z: Floats, used: Floats
+    experts: Floats, weights: Floats, gates: Integers, votes: _Small, worth: Floats, z: Floats, used: Floats
 ) -> None:
     """Write the logits `z`, and each expert's weight in `used`."""
     z[:] = 0
@@ -101,7 +105,7 @@ def _logits(
         z[votes[n, _VOTES]] += vote
 
 # %% ../../nbs/mixers/05_bytes.ipynb #1a5df5f0
-_WEIGHT_RATE, _WEIGHT_FLOOR, _VOTE_RATE, _VOTE_FLOOR, _KEEP = np.float32([0.02, 10, 0.045, 3, 0.99995])
+_WEIGHT_RATE, _WEIGHT_FLOOR, _VOTE_RATE, _VOTE_FLOOR, _KEEP = map(np.float32, (0.02, 10, 0.045, 3, 0.99995))
 
 
 @inlined
@@ -111,7 +115,7 @@ def _adagrad(pair: Floats, gradient: np.float32, rate: np.float32, floor: np.flo
 
 
 @in_place
-def _update(experts: Floats, weights: Floats, gates: Integers, votes: Integers, worth: Floats, error: Floats) -> None:
+def _update(experts: Floats, weights: Floats, gates: Integers, votes: _Small, worth: Floats, error: Floats) -> None:
     for i in range(len(experts)):
         gradient = np.float32(dot(error, experts[i]))
         for gate in range(_GATES):

@@ -44,7 +44,7 @@ def _is_letter(byte: int) -> bool:
 def _hash(a: int, b: int, c: int) -> int:
     return extend_hash(extend_hash(a, b), c)
 
-
+# %% ../../nbs/mixers/06_patterns.ipynb #8d0eb6f9
 @in_place
 def _suffixes(text: Integers, patterns: Integers) -> None:
     for t in range(len(patterns)):

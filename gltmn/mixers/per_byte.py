@@ -24,6 +24,8 @@ class PerByteMixer(Mixer[Joined]):
     """For `shared` modules and a context's `own`, each ending in an n-gram model. It keeps at most `entries` counts."""
 
     weighs = True
+    _inputs: Tensor
+    _ran: Joined | None  # the last context to read them
 
     def __init__(self, shared: int, own: int, entries: int) -> None:
         self.bytes = ByteMixer(shared + own, entries)
@@ -40,7 +42,7 @@ class PerByteMixer(Mixer[Joined]):
         return context.logits
 
     def predict(self, inputs: Tensor, contexts: Sequence[Joined], beliefs: Doubles, ids: Integers) -> Tensor:
-        self._ran: Joined | None = None
+        self._ran = None
         self._inputs, likeliest = inputs, beliefs.argmax(1)
         experts = np.empty((len(inputs), len(self._columns), 256), np.float32)
         slots = sorted(np.unique(likeliest).tolist(), key=lambda slot: beliefs[:, slot].sum())

@@ -41,7 +41,7 @@ def _shares(similarities: Tensor, raw: Tensor, size: int, mode: str) -> Tensor:
 # %% ../../nbs/models/05_cache.ipynb #24a001e0
 _FIRST_THETA, _FIRST_SHARE, _RATE = 0.3, 0.1, 0.02
 
-
+# %% ../../nbs/models/05_cache.ipynb #d32126fb
 class NeuralCache(Wrapper):
     """`model` with a cache of `size` entries a row. A `theta` or `share` of None is learned online."""
 

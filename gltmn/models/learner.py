@@ -93,7 +93,7 @@ class Ensemble(ABC):
         """Where its modules are, if it has a long-term memory."""
         return None
 
-
+# %% ../../nbs/models/01_learner.ipynb #8bce9f1d
 class Wrapper(NeuralLearner):
     """A learner that works through another `model`."""
 

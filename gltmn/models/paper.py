@@ -100,7 +100,7 @@ class GLTMN(Learner):
 
 # %% ../../nbs/00_gltmn.ipynb #7c600a73
 def product(weights: Tensor, logits: Tensor) -> Tensor:
-    return torch.tensordot(weights, logits, 1).log_softmax(-1)
+    return torch.log_softmax(torch.tensordot(weights, logits, 1), -1)
 
 
 def loss(weights: Tensor, logits: Tensor, targets: Tensor) -> Tensor:

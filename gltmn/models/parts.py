@@ -8,6 +8,7 @@ __all__ = ['MODULES', 'COUNTS', 'SOLVER', 'MEMORY', 'CONTEXTS', 'CACHE', 'KINDS'
 
 # %% ../../nbs/models/06_parts.ipynb #3a41c821
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ CACHE = ("cache_size", "cache_mode", "cache_theta", "cache_share")
 # %% ../../nbs/models/06_parts.ipynb #a8ca15e2
 KINDS: dict[str, Kind | None] = {"lstm": LSTM, "gru": GRU, "transformer": Transformer, "mlp": MLP, "ngram": None}
 TRACKERS = {"rows": BatchTracker, "text": StreamTracker, "loss": LossTracker, "single": Tracker}
-NAMED = {
+NAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "modules": ("module", KINDS),
     "policy": ("policy", POLICIES),
     "tracker": ("tracker", TRACKERS),

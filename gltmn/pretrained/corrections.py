@@ -116,7 +116,7 @@ class Corrected(Product):
         self.reader.load_state_dict(part(state, "reader"))
         super().load_state_dict(state)
 
-
+# %% ../../nbs/pretrained/05_corrections.ipynb #bf97c35e
 class CorrectedGLTMN(GrowingProduct, Corrected):
     """The same, with a growing long-term memory."""
 

@@ -8,6 +8,7 @@ __all__ = ['SpellingTracker', 'recall', 'hybrid', 'Told', 'independent', 'adapte
 # %% ../../nbs/pretrained/09_recall.ipynb #56eab38b
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,8 @@ class SpellingTracker(StreamTracker):
 
     def follow(self, inputs: Tensor) -> Doubles:
         spelt = [self.vocabulary.spellings[token].encode() for token in inputs[:, 0].tolist()]
-        return super().follow(torch.tensor([*b"".join(spelt)])[:, None])[np.cumsum([*map(len, spelt)]) - 1]
+        beliefs = super().follow(torch.tensor([*b"".join(spelt)])[:, None])
+        return beliefs[[end - 1 for end in accumulate(map(len, spelt))]]
 
 
 def _contextual(spec: ModuleSpec, p: Parameters, mixer: AdapterMixer) -> Contextual:

@@ -127,7 +127,7 @@ def _comparisons(models: Mapping[str, ModelRun], metric: str) -> list[tuple[str,
         pairs += [(label, baseline) for baseline in baselines if baseline in models and models[label].name == label]
     return pairs
 
-
+# %% ../../nbs/report/01_content.ipynb #ae9f05e0
 def _against(models: Mapping[str, ModelRun], new: str, old: str, metrics: Sequence[str]) -> str:
     ours, theirs, main = models[new].metrics, models[old].metrics, metrics[0]
     change = spelt(main, ours[main]) if main == "accuracy" else _change(ours[main], theirs[main])

@@ -114,7 +114,7 @@ def _page(runs: list[Run]) -> str:
         runs=parts,
     )
 
-
+# %% ../../nbs/report/04_page.ipynb #09ffbefd
 def write_report(
     runs: Sequence[Run | str | Path] | Run | str | Path, out: str | Path | None = None, quote: str | None = None
 ) -> Path:

@@ -330,7 +330,7 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
-
+# %% ../../nbs/runs/00_folder.ipynb #ca1bee42
 def find_runs(folder: str | Path) -> list[Path]:
     """The run folders at or under `folder` that have a finished model, newest first."""
     finished = (path for path in locate(folder).rglob("metrics.json") if _is_model_folder(path.parent))

@@ -63,7 +63,7 @@ def _versions() -> dict[str, str]:
             versions[package] = metadata.version(package)
     return versions
 
-
+# %% ../../nbs/runs/02_identity.ipynb #c79aa6ee
 def _registration(model: Model) -> dict[str, Any]:
     entry = model.entry
     options = {name: value for name, value in model.options.items() if is_plain(value)}  # others count as code

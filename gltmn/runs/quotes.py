@@ -98,7 +98,7 @@ def _quotes(models: Sequence[ModelRun], stream: Any, quote: str) -> list[dict[st
     found = []
     for model in models:
         documents, old = model.documents, model.config["continued_from"]
-        quotes = {"quote": quote, "of": _identity(model), "trends": by_period}
+        quotes: dict[str, Any] = {"quote": quote, "of": _identity(model), "trends": by_period}
         if "context" in documents:
             quotes["words"] = marking_words(reader, documents["context"])
         if 0 < old < len(documents):

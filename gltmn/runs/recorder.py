@@ -190,7 +190,7 @@ def _finish(folder: Path, stream: BaseStream, measured: dict[str, Any]) -> None:
 
 def renumber(stored: ModelRun, stream: BaseStream) -> None:
     """Finish a model again, from its logs, if its documents are now in other rows of their file."""
-    if stored.ordered and list(stored.documents["document"]) != [document.number for document in stream.documents()]:
+    if isinstance(stream, DocumentStream) and [*stored.documents["document"]] != [d.number for d in stream.documents()]:
         measured = {name: stored.metrics[name] for name in ("tokens_per_second", *FOOTPRINT, "finished")}
         _finish(stored.path, stream, measured)
 

@@ -163,7 +163,7 @@ def periods(times: pd.Series) -> dict[str, np.ndarray]:
 
 def _decayed(before: Counter[str], now: Counter[str]) -> Counter[str]:
     """Half of `before`, and `now`. Terms that have all but vanished are dropped, which bounds the memory."""
-    total: Counter[str] = Counter({term: count / 2 for term, count in before.items() if count > 0.5})  # type: ignore[misc]
+    total: Counter[str] = Counter({term: count / 2 for term, count in before.items() if count > 0.5})
     total.update(now)
     return total
 

@@ -58,7 +58,7 @@ class Tracker:
     def distances(self, parent: int) -> Doubles:
         """How unlike each two contexts are, with the one that is about to be opened last."""
         same = np.append(np.arange(len(self.ids)), parent)
-        return (same[:, None] != same).astype(float)
+        return np.where(same[:, None] == same, 0.0, 1.0)
 
     def open(self, parent: int) -> int | None:
         """The slot of a new context, which starts as a copy of `parent`; or None, if it is refused."""

@@ -96,7 +96,7 @@ class Pool:
     def begin(self, slot: int, pieces: Sequence[Piece]) -> None:
         """Let `slot`, which may be a new one, hold just these `pieces`. It must have no others."""
         if slot == len(self.sizes):
-            self.profiles, self.words = (np.pad(table, ((0, 1), (0, 0))) for table in (self.profiles, self.words))
+            self.profiles, self.words = np.pad(self.profiles, [(0, 1), (0, 0)]), np.pad(self.words, [(0, 1), (0, 0)])
             self.sizes = np.append(self.sizes, 0)
         for piece in pieces:
             self.move(piece, slot)

@@ -108,7 +108,7 @@ def unlikeness(counts: Floats) -> Doubles:
 _BETWEEN, _WITHIN, _DOUBT = 0.3, 1e-4, 0.02  # the odds of a switch, for predicting and for learning
 _POOLED, _PRIOR_TOKENS = 0.02, 2000
 
-
+# %% ../../nbs/trackers/01_rows.ipynb #92896777
 class BatchTracker(CountingTracker):
     """The tracker for several rows."""
 

@@ -8,6 +8,8 @@ __all__ = ['Choice', 'Rule', 'RULES', 'Occupancy', 'evict', 'refuse', 'merge', '
 # %% ../../nbs/trackers/05_when_full.ipynb #cba50a04
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +42,7 @@ def refuse(full: Occupancy) -> Choice:
 
 def merge(full: Occupancy) -> Choice:
     """The two most alike contexts become one, under the older's id. If one is the newcomer, it is refused."""
-    first, second = min(zip(*np.triu_indices(len(full.distances), 1), strict=True), key=full.distances.__getitem__)
+    first, second = min(combinations(range(len(full.distances)), 2), key=full.distances.__getitem__)
     if second == len(full.ids):
         return None
     return (first, second) if full.ids[first] > full.ids[second] else (second, first)
@@ -49,7 +51,7 @@ def merge(full: Occupancy) -> Choice:
 RULES: dict[str, Rule] = {"evict": evict, "merge": merge, "refuse": refuse}
 
 # %% ../../nbs/trackers/05_when_full.ipynb #b9c994ec
-def checked(choice: object, slots: int) -> Choice:
+def checked(choice: Any, slots: int) -> Choice:
     match choice:
         case None:
             return None

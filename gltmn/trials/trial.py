@@ -8,6 +8,7 @@ __all__ = ['Trial', 'Trials']
 # %% ../../nbs/trials/02_trial.ipynb #e652455d
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ class Trial:
 
 # %% ../../nbs/trials/02_trial.ipynb #801ef327
 def _for_a_worker(config: Config) -> Config:
-    def absolute(path: str | Path) -> Path:
+    def absolute(path: str | PathLike[str]) -> Path:
         return Path(path).expanduser().absolute()
 
     paths: dict[str, Any] = {"out": absolute(config.out), "data_dir": absolute(config.data_dir)}
@@ -91,13 +92,13 @@ def _for_a_worker(config: Config) -> Config:
 class Trials:
     """Makes the trials of the sweep in `folder`, to be checked on `device`. The stages may read different `halves`."""
 
-    def __init__(self, folder: Path, device: str, quote: str, halves: bool) -> None:
+    def __init__(self, folder: Path, device: str, quote: Any, halves: bool) -> None:
         self.folder, self.device, self.quote = folder, device, quote
         self.splits = {"dev": "dev", "report": "test"} if halves else {}
         self._texts: dict[Hashable, BaseStream] = {}
 
     def make(self, stage: str, candidate: Candidate, seed: int) -> Trial:
-        split = self.splits.get(stage, AUTO) if candidate.config.split == AUTO else candidate.config.split
+        split: Any = self.splits.get(stage, AUTO) if candidate.config.split == AUTO else candidate.config.split
         spellings = [replace(one, seed=seed, split=split, out=AUTO) for one in (candidate.config, *candidate.spellings)]
         config, choice = spellings[0], candidate.model.choice
         seeded = config.blur or corpus_kind(config.corpus) == "digits"  # whose text itself depends on the seed
