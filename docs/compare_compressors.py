@@ -9,7 +9,6 @@ It writes reports/published/documents.csv. Each run's corpus must still be where
 import argparse
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -54,7 +53,6 @@ def k_means(documents: list[bytes], labels: pd.Series) -> float:
 def results(run: Run) -> Iterator[dict[str, Any]]:
     for name, model in run.models.items():
         row = {"model": name, "bits_per_byte": model.metrics["bits_per_byte"]}
-        row["bytes_per_second"] = round(model.metrics["tokens_per_second"])
         if "context" in (table := model.documents):
             row["contexts"] = table["context"].nunique()
             if len(run.classes) > 1:
@@ -68,13 +66,7 @@ def results(run: Run) -> Iterator[dict[str, Any]]:
         documents = [text[start:end] for start, end in pairwise(accumulate(run.first.documents["bytes"], initial=0))]
         yield {"model": "k-means", "adjusted_rand": k_means(documents, run.first.documents["label"])}
     for name, compress in {"zpaq -m5": zpaq, "PPMd": ppmd}.items():
-        began = time.perf_counter()
-        bits = 8 * compress(text) / len(text)
-        yield {
-            "model": name,
-            "bits_per_byte": bits,
-            "bytes_per_second": round(len(text) / (time.perf_counter() - began)),
-        }
+        yield {"model": name, "bits_per_byte": 8 * compress(text) / len(text)}
 
 
 def main() -> None:

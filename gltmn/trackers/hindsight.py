@@ -42,7 +42,7 @@ class _Recorder(StreamTracker):
         super().merge(absorbed, survivor)
 
 # %% ../../nbs/trackers/08_hindsight.ipynb #f3fb0adc
-_ALIKE, _REPETITION, _MOST_ROUNDS = 0.8, 0.3, 4
+_ALIKE, _REPETITION, _MOST_ROUNDS = 0.7, 0.2, 4
 
 
 def _alike(tracker: StreamTracker, slot: int) -> float:
