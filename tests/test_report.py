@@ -238,3 +238,12 @@ def test_a_run_on_examples_has_a_report_and_an_export():
     table = run(Config(corpus="table.csv", target_field="kind", models="network,last-label", device="cpu"))
     assert "300 examples of the corpus table.csv, with 2 values of kind" in table.report.read_text(encoding="utf-8")
     assert {"results.tex", "accuracy.pdf"} <= {path.name for path in export(table, "paper")}
+
+
+def test_a_long_class_name_leaves_room_for_its_figures_on_a_phone(visit):
+    texts = {"parliament_proceedings_english_2019_cleaned": made_up_text("abc", 0), "b": made_up_text("xyz", 0)}
+    page = visit(run(Config(**TINY, corpus=texts, models="ngram,plastic")).report)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.locator("th", has_text="parliament").first.bounding_box()["width"] < 180
+    text = page.inner_text("body")  # neither is in the paper's table, and only one has FLOPs
+    assert "In brackets" not in text and "against the matrix products" not in text

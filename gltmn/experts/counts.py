@@ -167,6 +167,9 @@ class Counts:
     def parameter_count(self) -> int:
         return len(self)
 
+    def resident_bytes(self) -> int:
+        return int(self.table.slots.nbytes + self.table.entries[: self.table.used[1]].nbytes)
+
     def _build(self, listed: Integers, updates: int) -> None:
         self.capacity = max(min(3 * len(listed) + 4096, self.limit), len(listed)) + 2 * updates
         vars(self).pop("table", None)  # the old arrays go before the new ones come

@@ -225,7 +225,8 @@ def _table(models: Mapping[str, ModelRun], columns: Mapping[str, tuple[str, str 
         if spelt(metric, model.class_metrics(name).get(metric)) == number(None)
     }
     filled = [(heading, cells(models, *column, rank=rank)) for heading, column in columns.items()]
-    return {"rows": list(models), "columns": filled, "reasons": reasons}
+    of_classes = any(name is not None for _, name in columns.values())
+    return {"rows": list(models), "columns": filled, "reasons": reasons, "of_classes": of_classes}
 
 
 def metrics_table(models: Mapping[str, ModelRun], metrics: Iterable[str], rank: bool = True) -> dict[str, Any]:

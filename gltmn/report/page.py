@@ -21,6 +21,7 @@ from ..errors import InputError
 from ..metrics import FOOTPRINT, TRACKING
 from . import compare, content
 from .panels import best_tracker, describe_visits, panel, sections, shown_by_class
+from .paper import TABLE_1
 from .template import render, save_page
 from ..runs.folder import ModelRun, Run, shared_metrics
 from ..runs.news import news
@@ -90,9 +91,11 @@ def _page(runs: list[Run]) -> str:
     models, ranked = compare.labelled_models(runs), compare.comparable(runs)
     with_classes = {label: model for label, model in models.items() if model.classes}
     trackers = {label: model for label, model in models.items() if TRACKING[0] in model.metrics}
-    metrics, columns = shared_metrics(models.values()), dict.fromkeys(content.paper_column(run.first) for run in runs)
+    metrics, in_paper = shared_metrics(models.values()), [m for m in models.values() if m.name in TABLE_1[:-1]]
+    columns = dict.fromkeys(content.paper_column(model) for model in in_paper if model.model["built_in"])
     with same_colours():
-        overview = [panel(plot_compute, models)] if ranked and len(models) > 1 else []
+        with_flops = [model for model in models.values() if model.metrics.get("flops_per_token")]
+        overview = [panel(plot_compute, models)] if ranked and len(with_flops) > 1 else []
         if ranked and len(runs) > 1 and with_classes:
             overview.append(panel(plot_recovery, with_classes))
         parts = list(map(_part, runs, compare.run_names([run.path for run in runs])))

@@ -37,6 +37,7 @@ table { border-spacing: 0; width: 100%; font-variant-numeric: tabular-nums; font
 th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #e6e6e6; }
 td, tbody th { white-space: nowrap; font-weight: normal; }
 thead th { border-bottom: 2px solid #333; }
+thead bdi { display: inline-block; width: max-content; max-width: 9em; overflow-wrap: anywhere; }
 th:first-child, .text { text-align: left; }
 .text { white-space: normal; }
 tr > :first-child { position: sticky; left: 0; background: #fff; z-index: 1; }
@@ -69,7 +70,9 @@ _MACROS = """
 {% macro table(t, caption) %}
 <p class="caption">{{ caption }}{% for reason in t.reasons | sort %} A dash means that {{ reason }}.{% endfor %}</p>
 <div class="wide" tabindex="0"><table>
-  <thead><tr><th>Model</th>{% for heading, _ in t.columns %}<th>{{ heading }}</th>{% endfor %}</tr></thead>
+  <thead><tr><th>Model</th>{% for heading, _ in t.columns %}
+    <th>{% if t.of_classes %}<bdi>{{ heading }}</bdi>{% else %}{{ heading }}{% endif %}</th>
+  {%- endfor %}</tr></thead>
   <tbody>{% for row in t.rows %}{% set n = loop.index0 %}
     <tr><th>{{ row }}</th>{% for _, cells in t.columns %}
       <td>{% if cells[n].best %}<b>{{ cells[n].ours }}</b>{% else %}{{ cells[n].ours }}{% endif %}

@@ -26,6 +26,7 @@ from ..core.seeding import seeded
 from ..core.threads import compiled_flops
 from ..cost import pick_device
 from ..data.batches import BaseStream
+from ..experts.counts import Counts
 from ..metrics import FOOTPRINT
 
 # %% ../../nbs/runs/10_footprint.ipynb #b3e88ca8
@@ -100,9 +101,11 @@ class PeakMemory(TorchDispatchMode):
     def __init__(self, learner: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.now, self.peak, self.live = 0, 0, set[int]()
-        for thing in _held(learner):
+        for thing in _held(learner, stop=lambda one: isinstance(one, Counts)):
             if isinstance(thing, Tensor):
                 self._add(thing)
+            elif isinstance(thing, Counts):  # most of whose array is never touched
+                self.now += thing.resident_bytes()
             else:
                 self.now += thing.nbytes if isinstance(thing, np.ndarray) else sys.getsizeof(thing)
         self.peak = self.now
