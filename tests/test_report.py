@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import BIN, ROOT, TINY, snapshot
+from helpers import BIN, ROOT, TINY, made_up_text, snapshot
 from playwright.sync_api import expect
 
 from gltmn.analysis.contexts import delays

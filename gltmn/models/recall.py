@@ -111,7 +111,7 @@ def hybrid(spec: ModuleSpec, p: Parameters) -> Contextual:
     "gltmn-hybrid",
     about="n-gram models for all the text and for each context, under a byte mixer",
     reads=(*MODULES, *CONTEXTS, *COUNTS),
-    presets=_HYBRID | {"byte": {"modules": "ngram", "ngram_order": 6}},
+    presets=_HYBRID | {"byte": {"modules": "ngram", "ngram_order": 6, "ngram_entries": 3_000_000}},
     cost=estimate,
     baselines=["ngram"],
     streams=["bytes"],
