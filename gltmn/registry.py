@@ -118,11 +118,12 @@ def model(name: str, /, **keywords: Any) -> Callable[[Registered], Registered]:
     """Let `models` name this learner. The `keywords` are fields of `Entry`, or else its options with their defaults."""
     check_name("model", name)
     module = sys._getframe(1).f_globals.get("__name__", "")
-    ours = _KEYWORDS if module.startswith("gltmn.") else _KEYWORDS - {"streams"}  # a user's model takes any stream
-    told = {key: value for key, value in keywords.items() if key in ours and value is not None}
-    options = {key: value for key, value in keywords.items() if key not in ours}
 
     def register(build: Registered) -> Registered:
+        takes_streams = callable(build) and "streams" in inspect.signature(build).parameters  # as an option
+        ours = _KEYWORDS - {"streams"} if takes_streams else _KEYWORDS
+        told = {key: value for key, value in keywords.items() if key in ours and value is not None}
+        options = {key: value for key, value in keywords.items() if key not in ours}
         _check_entry(entry := Entry(name, build, module, options, **told))
         if ALL in entry.needs(build).values() and "reads" not in told:
             entry = replace(entry, reads=list(PARAMETERS))
