@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ from gltmn.registry import registered
 # Models here are tiny, and a second thread only slows them. Child processes must round as this one does.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(50_000)  # or much of the time goes on searching the libraries' million objects for cycles
 
 
 @pytest.fixture(autouse=True)

@@ -11,17 +11,15 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from ..config.parameters import Parameters
-from ..core.state import State
 from ..cost import estimate
 from ..experts.interface import ModuleSpec
 from .gltmn import GrowingProduct, growing_product
-from .learner import Wrapper
 from .parts import MEMORY, MODULES, SOLVER
-from .replay import Reservoir
+from .replay import Reservoir, WithReservoir
 from ..registry import model
 
 # %% ../../nbs/models/08_distil.ipynb #8cc2a72a
-class Distilling(Wrapper):
+class Distilling(WithReservoir):
     """A `model` that distils each module that leaves its LTM into one that stays, on a `reservoir` of inputs."""
 
     model: GrowingProduct
@@ -52,13 +50,6 @@ class Distilling(Wrapper):
             bank.learn(error, error.new_full((len(bank), 1), 1 / len(error)))
         bank.swap(0, stm + heir)
         bank.trainable = stm
-
-    def state_dict(self) -> State:
-        return self.model.state_dict() | self.reservoir.state_dict()
-
-    def load_state_dict(self, state: State) -> None:
-        self.model.load_state_dict(state)
-        self.reservoir.load_state_dict(state)
 
 # %% ../../nbs/models/08_distil.ipynb #bab97123
 @model(
