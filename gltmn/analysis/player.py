@@ -85,7 +85,8 @@ def curve(loss: pd.Series, batches: int, model: str, cursor: int, shading: str =
     """HTML of a `model`'s `loss`, which is indexed by batch."""
     low, high = 0.95 * loss.min(), 1.1 * loss.quantile(0.99) + 1e-6
     points = " ".join(f"{batch},{-value:.3f}" for batch, value in loss.items())
-    shapes = f'{shading}<polyline points="{points}" fill="none" stroke="{model_colours([model])[model]}" stroke-width="1.3"/>'
+    colour = model_colours([model])[model]
+    shapes = f'{shading}<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="1.3"/>'
     shapes += f'<path class="cursor" d="M{cursor} 0V{-high:g}" stroke="black" stroke-width="2"/>'
     return _chart(shapes, batches, low, high, ["batch 0", f"loss, {low:.1f} to {high:.1f} nats", f"{batches:,}"])
 
