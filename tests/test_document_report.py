@@ -90,7 +90,7 @@ def test_with_no_labels_it_shows_what_recurs_and_when(train, table, visit):
     assert f"({result.table()['bits_per_byte'].min():.3f})" in page.inner_text(".lead")
     assert "found 3 contexts, and the stream returns to all of them" in page.inner_text(".lead")
     assert page.locator("thead th").all_inner_texts()[:2] == ["Model", "Bits a byte"]
-    assert "no FLOPs to compare" in page.locator(".nothing").first.inner_text()
+    assert not page.locator("img[alt*='matrix products']").count()  # these models only count
     assert page.locator(".listing").last.locator("td:first-child").first.inner_text() == "170"
     text = page.inner_text("body")
     assert "Gain over counting" in text and "paper" not in text and "onfusion" not in text

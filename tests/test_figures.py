@@ -130,6 +130,7 @@ def wide_names(tmp_path_factory):
     return run(Config(**TINY | settings, out=tmp_path_factory.mktemp("wide")), report=False)
 
 
+@pytest.mark.filterwarnings("ignore:Glyph")  # a browser draws these with its own fonts
 @pytest.mark.parametrize("width", [nullcontext, column_width])
 def test_wide_names_and_thirty_modules_neither_overlap_nor_are_cut(wide_names, width):
     with width():

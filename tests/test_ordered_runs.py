@@ -119,7 +119,8 @@ def test_no_model_compresses_noise(name):
 
 def test_a_tracker_is_scored_against_the_labels(corpus):
     models = "gltmn-recall,single=gltmn-recall(tracker=single),lstm"
-    on_rows = run(Config(**TINY | {"fragments": 12, "lam": 1000}, corpus=corpus, models=models), report=False)
+    sizes = TINY | {"fragments": 12, "lam": 1000, "max_modules": 12}
+    on_rows = run(Config(**sizes, corpus=corpus, models=models), report=False)
     on_documents = run(Config(**SIZES, corpus=documents(120), label_field="kind", models=models), report=False)
     for result, returns in ((on_rows, 6), (on_documents, 6)):
         assert [result["single"].metrics[name] for name in TRACKING] == [0, None, 0, returns]

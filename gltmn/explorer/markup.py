@@ -43,7 +43,8 @@ def as_table(columns: Mapping[str, Sequence[str]]) -> str:
     cell = '<td style="padding: .2em .6em; line-height: 1.3; border-bottom: 1px solid #ddd">{}</td>'.format
     rows = ["".join(cell(as_text(heading, "font-weight: bold")) for heading in columns)]
     rows += ["".join(cell(as_text(text)) for text in cells) for cells in zip(*columns.values(), strict=True)]
-    return f'<div style="overflow-x: auto"><table><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
+    scrolls = "overflow-x: auto; contain: inline-size"  # so that a wide table does not widen its widget
+    return f'<div style="{scrolls}"><table><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
 
 
 def as_figure(panel: Panel) -> str:
