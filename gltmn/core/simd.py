@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['LANES', 'Lanes', 'Row', 'Matrix', 'Strided', 'Stack', 'Indices', 'Shorts', 'kernels_on', 'spread', 'total', 'largest',
-           'contiguous', 'load', 'load_row', 'store', 'prefetch', 'exp', 'sigmoid', 'tanh', 'kernel', 'plain_path']
+           'sqrt', 'contiguous', 'load', 'load_row', 'store', 'prefetch', 'exp', 'sigmoid', 'tanh', 'kernel',
+           'plain_path']
 
 # %% ../../nbs/core/07_simd.ipynb #76c13c7e
 import operator
@@ -116,6 +117,11 @@ def largest(_: Any, lanes: Any) -> Any:
         return _call(builder, f"llvm.vector.reduce.fmax.v{LANES}f32", ir.FloatType(), values[0], fastmath=("nsz",))
 
     return types.float32(lanes), build
+
+
+@_intrinsic
+def sqrt(_: Any, lanes: Any) -> Any:
+    return _LANES(lanes), lambda context, builder, _, values: _call(builder, f"llvm.sqrt.v{LANES}f32", _VECTOR, *values)
 
 # %% ../../nbs/core/07_simd.ipynb #27df35a1
 def _address(context: Any, builder: Any, kind: Any, row: Any, start: Any) -> tuple[Any, Any, Any]:

@@ -99,7 +99,7 @@ def hybrid(spec: ModuleSpec, p: Parameters, power: float, neighbours: int, ngram
 
 # %% ../../nbs/pretrained/09_recall.ipynb #43e750a3
 class Told(Wrapper):
-    """A contextual `model` whose contexts are these `classes`."""
+    """A contextual `model` whose contexts are the true classes."""
 
     model: Contextual
 

@@ -11,11 +11,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.functional import pad
 
 from ..core.state import State, nest, part
-from ..mixers.bytes import CELLS
-from ..mixers.patterns import PATTERNS
+from ..mixers.bytes import GATES
+from ..mixers.patterns import PATTERNS, SUFFIXES
+from ..mixers.votes import BY_LONGEST, FEATURES, ROWS, feature_tables
 from ..trackers.pool import Pool, saved
 from ..trackers.words import Reader
 
@@ -60,20 +62,39 @@ def _text_tracker(old: State) -> State:
     kept = {name: old[name] for name in ("belief", "ids", "last_used")}
     return kept | {"waits": torch.zeros_like(old["belief"])} | nest(reader=Reader("byte").state_dict(), pool=pool)
 
-# %% ../../nbs/runs/15_migrate_state.ipynb #3c6708c2
+# %% ../../nbs/runs/15_migrate_state.ipynb #ec3bdd0f
 def _counts(old: State) -> State:
     """The first release kept a long and a short sorted array."""
     keys, values = (torch.cat((old[f"{name}0"], old[f"{name}1"])) for name in ("keys", "values"))
     entries = torch.cat((keys[:, None], values), 1)[keys.argsort()]
     return {"entries": entries, "clock": torch.tensor([int(old["batches"]), len(old["keys0"])])}
 
+# %% ../../nbs/runs/15_migrate_state.ipynb #df2b5afe
+def _fitted_votes(cells: Tensor, rivals: int) -> Tensor:
+    """A row of θ for one pattern's old `cells` [4, 64, latest, value and sum of squares], without the third table."""
+    count, eighths, latest, age, surprise = torch.cartesian_prod(*map(torch.arange, (8, 8, 2, 8, 12))).T
+    found = cells[0, count * 8 + eighths, latest], cells[1, age * 8 + rivals, latest]
+    values, squares = torch.stack((*found, cells[3, surprise * 5 + min(rivals, 4), latest])).double().unbind(2)
+    of_entry, of_age, of_byte = map(torch.from_numpy, feature_tables())
+    features = (of_entry[count, 2 * eighths, latest] * of_age[age] * of_byte[surprise, ord("t")]).double()
+    weighted = features.T * (weights := squares.prod(0)) / weights.sum().clamp(min=1e-30)
+    return torch.linalg.solve(weighted @ features + 1e-3 * torch.eye(len(FEATURES)), weighted @ values.sum(0)).float()
+
 
 def _byte_mixer(old: State) -> State:
-    """The patterns and the votes that have been added since are worth nothing at first."""
-    worth = old["worth"].view(-1, 512, 2)
-    return old | {"worth": pad(worth, (0, 0, 0, CELLS - 512, 0, PATTERNS - len(worth))).flatten(0, 1)}
+    worth = torch.zeros(PATTERNS, ROWS, 2, len(FEATURES))
+    for rows, cells in zip(worth, old["worth"].view(-1, 4, 64, 2, 2), strict=False):
+        values, squares = cells[2, : 3 * (SUFFIXES + 1)].view(-1, 3, 2, 2).unbind(3)  # [longest, rivals, latest]
+        earlier, latest = ((values * squares).sum(1) / squares.sum(1).clamp(min=1e-9)).T
+        rows[BY_LONGEST:][: SUFFIXES + 1, 0, :2] = torch.stack((earlier, latest - earlier), 1)
+        for rivals in range(8):
+            rows[8 * rivals : 8 * rivals + 8, 0] = _fitted_votes(cells, rivals)
+        rows[:, 1] = squares.sum() / 8  # so that it goes on with steps as small as they had become
+    weights = pad(old["weights"], (0, 0, 0, 1, 0, 0, 0, GATES - len(old["weights"])))
+    weights[0, 0, -1, 0] = 1  # of the votes
+    return old | {"worth": worth, "weights": weights}
 
-
+# %% ../../nbs/runs/15_migrate_state.ipynb #d86f1bbd
 def upgrade_state(state: Any, config: Mapping[str, Any]) -> Any:
     """A `state` of format 1 in today's layout. `config` is the model's `config.json`, already upgraded."""
     name = config["model"]["name"].removesuffix("+cache")
