@@ -9,10 +9,10 @@ __all__ = ['Slots', 'lstm_parameters', 'Bank']
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import functional_call
 
-from ..core.adam import adam_step
+from ..core.adam import adam_step, clipping
 from ..core.seeding import seeded
 from ..core.state import State
 from .interface import Modules, ModuleSpec, uniform
@@ -110,7 +110,7 @@ class Bank(Slots, Modules):
     def learn(self, error: Tensor, weights: Tensor) -> None:
         for slot, one in enumerate(self._passes[: self.trainable]):
             gradients = one.gradients(error * weights[slot, :, None])
-            divisor = ((nn.utils.get_total_norm(gradients) + 1e-6) / self.spec.clip).clamp_(min=1)
+            divisor = clipping(gradients, self.spec.clip)
             values, means, squares = (
                 [self.slots[name + kind][slot] for name in self.names] for kind in ("", ".mean", ".square")
             )

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.adam import Adam
+from ..core.adam import Adam, clipping
 from ..core.seeding import seeded
 from ..core.state import State, detach, nest, part
 from ..errors import InputError
@@ -87,7 +87,7 @@ class Network(Modules):
         own_error = (error * weights.T).view(self._output.shape)
         found = torch.autograd.grad(self._output, self.adam.parameters, own_error, materialize_grads=True)
         gradients = [gradient.to_dense().contiguous() for gradient in found]
-        divisor = ((nn.utils.get_total_norm(gradients) + 1e-6) / self.spec.clip).clamp_(min=1)
+        divisor = clipping(gradients, self.spec.clip)
         self.adam.step([gradient / divisor for gradient in gradients])
 
     def advance(self) -> None:

@@ -17,7 +17,7 @@ from ..core.state import State
 from ..experts.interface import Joined, Modules
 from .bytes import ByteMixer
 from .interface import Mixer
-from .weights import combine
+from .weights import combine, subtract_targets
 
 # %% ../../nbs/mixers/08_per_byte.ipynb #c22ea2cc
 class PerByteMixer(Mixer[Joined]):
@@ -59,7 +59,7 @@ class PerByteMixer(Mixer[Joined]):
     def learn(self, targets: Tensor, context: Joined) -> None:
         self._run(context)
         if len(context) > 2:  # it has networks, which learn from the error
-            error = self._log_p.exp().scatter_add_(1, targets, self._log_p.new_full(targets.shape, -1))
+            error = subtract_targets(self._log_p.exp(), targets)
             context.learn(error, torch.from_numpy(self._weights).to(error.device))
         context.count(targets)
         context.advance()

@@ -14,14 +14,9 @@ from torch import Tensor
 
 from ..core.state import State, nest, part
 from ..experts.interface import Modules
-from ..mixers.weights import FastWeights, UnitWeight, Weights, combine
+from ..mixers.weights import FastWeights, UnitWeight, Weights, combine, subtract_targets
 from .learner import Ensemble, NeuralLearner
 from .memory import Cycle
-
-# %% ../../nbs/models/03_product.ipynb #fecdccae
-def _subtract_targets(p: Tensor, targets: Tensor) -> Tensor:
-    """Turn `p` [tokens, vocabulary] into p - onehot(`targets`), in place. The caller divides the weights by tokens."""
-    return p.scatter_add_(1, targets[:, None], p.new_full((len(targets), 1), -1))
 
 # %% ../../nbs/models/03_product.ipynb #eae2aa7d
 class Product(NeuralLearner, Ensemble):
@@ -49,7 +44,7 @@ class Product(NeuralLearner, Ensemble):
             combined = self._forward(iteration) if iteration else self._combined
             p = torch.softmax(combined, 1, out=combined)  # in place: at word level, new memory costs more than the sums
             self.weights.learn(self._logits, flat, p)
-            self.bank.learn(_subtract_targets(p, flat), self._weights / len(flat))
+            self.bank.learn(subtract_targets(p, flat), self._weights / len(flat))
         self.bank.count(targets)
         self._move_on()
 

@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from ..core.adam import Adam
+from ..core.adam import Adam, clipping
 from ..core.seeding import process_lock
 from ..core.state import State, nest, part
 from ..errors import InputError
@@ -62,7 +62,7 @@ def step(adapters: Sequence[Adapter], logits: Tensor, error: Tensor, clip: float
     gradients = iter(torch.autograd.grad(logits, parameters, error.to(logits.dtype), materialize_grads=True))
     for adapter in adapters:
         own = [next(gradients) for _ in adapter.parameters]
-        divisor = ((nn.utils.get_total_norm(own) + 1e-6) / clip).clamp_(min=1)
+        divisor = clipping(own, clip)
         adapter.adam.step([gradient / divisor for gradient in own])
 
 # %% ../../nbs/pretrained/01_adapter.ipynb #b6b91f35

@@ -18,6 +18,7 @@ from ..cost import Allocation, Cost, cache_cost, counts_cost, memory_cost, memor
 from ..data.hub import Source, find_backbone
 from ..errors import InputError
 from ..experts.interface import ModuleSpec, describe
+from ..mixers.weights import subtract_targets
 from ..models.learner import NeuralLearner
 from .adapter import Adapter, step
 from gltmn.pretrained.backbone import (
@@ -60,7 +61,7 @@ class Adapted(NeuralLearner):
     def fit(self, targets: Tensor) -> None:
         """A step for the adapters that made the last prediction."""
         if self._trainable:
-            error = self.log_p.exp().scatter_add_(1, targets, self.log_p.new_full(targets.shape, -1))
+            error = subtract_targets(self.log_p.exp(), targets)
             step(self._trainable, self.reading.logits, error.div_(len(targets)), self.clip)
 
     def learn(self, targets: Tensor) -> None:

@@ -37,10 +37,19 @@ def profile_of(pieces: Iterable[Piece]) -> Doubles:
     return profile
 
 
+@in_place
+def _shared(a: Doubles, b: Doubles) -> float:
+    """The dot product of two profiles' n-grams. NumPy's would wake its threads, which takes longer."""
+    total = 0.0
+    for gram in range(GRAMS):
+        total += a[gram] * b[gram]
+    return total
+
+
 def cohesion(profile: Doubles) -> float:
     """The n-grams that two different pieces share, on average. It is 0 if there are not two."""
     pairs = profile[_WEIGHT] ** 2 - profile[_SQUARES]
-    return float((profile[:GRAMS] @ profile[:GRAMS] - profile[_SELF_MATCHES]) / pairs) if pairs > 0 else 0.0
+    return float((_shared(profile, profile) - profile[_SELF_MATCHES]) / pairs) if pairs > 0 else 0.0
 
 
 def overlaps(a: Doubles, b: Doubles) -> tuple[float, float]:
@@ -48,7 +57,7 @@ def overlaps(a: Doubles, b: Doubles) -> tuple[float, float]:
     less, more = sorted((cohesion(a), cohesion(b)))
     if less <= 0:
         return 1.0, 1.0
-    shared = float(a[:GRAMS] @ b[:GRAMS] / (a[_WEIGHT] * b[_WEIGHT]))
+    shared = float(_shared(a, b) / (a[_WEIGHT] * b[_WEIGHT]))
     return shared / less, shared / (less * more) ** 0.5
 
 # %% ../../nbs/trackers/07_pool.ipynb #fd9b3bbf
