@@ -92,7 +92,8 @@ def compute_metrics(log: pd.DataFrame, first_fragment: int | None = None) -> dic
 def metric_names(labelled: bool, in_bytes: bool, probed: bool = False, examples: bool = False) -> list[str]:
     """The metrics that a stream has, with the main one first."""
     names = [*ACCURACIES, *METRICS] if labelled else ["accuracy", "perplexity"]
-    names = [name for name in names if examples or name not in ACCURACIES]
+    # After a change of labels a good model is confidently wrong for one batch, and its confusion is in the millions.
+    names = [name for name in names if name not in (("confusion",) if examples else ACCURACIES)]
     return [*(["bits_per_byte"] if in_bytes else []), *names, *(PROBE_METRICS if probed else [])]
 
 

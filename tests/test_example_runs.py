@@ -65,7 +65,7 @@ def test_accuracy_is_the_share_of_examples_that_were_right():
     x, y, context = examples()
     result = run(Config(models="sign,last-label"), stream=(x, y, context), report=False)
     metrics = result["sign"].metrics
-    assert list(result.table())[:3] == ["accuracy", "accuracy_at_switch", "perplexity"]
+    assert list(result.table())[:4] == ["accuracy", "accuracy_at_switch", "perplexity", "ppl_at_switch"]
     assert [metrics["accuracy"], metrics["accuracy_at_switch"]] == pytest.approx([210 / 410, 110 / 210])
     assert result.by_class("accuracy").loc["sign"].tolist() == [1, 0]
     assert result["last-label"].metrics["accuracy"] == pytest.approx(np.mean(y == [0, *y[:-1]]))

@@ -139,7 +139,7 @@ _RUNS = """
 {{ table(overall, (whole ~ " the whole stream, and the other figures its second half. " if whole
                    else "The second half of the stream. ") ~ "Lower is better"
                   ~ (", except for " ~ higher | join(" and ") ~ "." if higher else ".")
-                  ~ (" The best model " ~ ("that is not told the class " if "confusion" in metrics) ~ "is in bold."
+                  ~ (" The best model " ~ ("that is not told the class " if "recovery" in metrics) ~ "is in bold."
                      if ranked)) }}
 {% if paper %}<p class="note"><i>(In brackets)</i>: the paper's figures for {{ paper | join(" and ") }}.
   <b>They are from other data</b> and the paper's own sizes, so compare the order of the models, not the values.</p>
@@ -147,9 +147,10 @@ _RUNS = """
 {% if "bits_per_byte" in metrics %}
 <p class="note"><b>Bits a byte</b> is the size that a compressor built on the model would reach, where
   8 is no saving. Every model predicts each token before it learns from it.</p>{% endif %}
-{% if "confusion" in metrics %}
-<p class="note"><b>Confusion</b> counts the batches after a switch that are above the fragment's mean
-  loss, each weighted by its excess perplexity; a model that is always bad scores well, so read it beside perplexity.
+{% if "recovery" in metrics %}
+<p class="note">{% if "confusion" in metrics %}<b>Confusion</b> counts the batches after a switch that are above the
+  fragment's mean loss, each weighted by its excess perplexity; a model that is always bad scores well, so read it
+  beside perplexity.{% endif %}
   <b>Perplexity at a switch</b> is that of a fragment's first 10 batches.
   <b>Recovery</b> is the time to get under the class's previous mean loss.</p>{% endif %}
 {% if "forgetting" in metrics %}

@@ -23,7 +23,16 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError, unknown
-from ..metrics import ALL_METRICS, FOOTPRINT, format_table, metric_names, read_log
+from gltmn.metrics import (
+    ACCURACIES,
+    ALL_METRICS,
+    FOOTPRINT,
+    METRICS,
+    PROBE_METRICS,
+    format_table,
+    metric_names,
+    read_log,
+)
 from .forgetting import read_probes
 from .logs import check_file, damaged
 from .migrate import FORMAT_VERSION, RELEASE, upgrade_config, upgrade_documents, upgrade_metrics
@@ -307,7 +316,7 @@ class Run:
 
     def by_class(self, metric: str) -> pd.DataFrame:
         """One metric: a row a model, and a column a class."""
-        if metric not in (known := metric_names(labelled=True, in_bytes=False, probed=True, examples=True)):
+        if metric not in (known := [*ACCURACIES, *METRICS, *PROBE_METRICS]):
             raise unknown("metric of a class", metric, known)
         rows = {name: {c: m.class_metrics(c).get(metric) for c in self.classes} for name, m in self.models.items()}
         return pd.DataFrame.from_dict(rows, orient="index", dtype=float)
