@@ -144,8 +144,8 @@ class ByteMixer:
 
     def _run(self, first: int, known: Integers) -> tuple[Floats, Floats]:
         batch = (self._patterns[first:], self._experts[first:], self._facts[first:])
-        time, learned = self.counts.time + 1 + first, (self._weights, self._worth)
-        return _mix(self.counts.table, time, *learned, self._tables, self._ballots, *batch, known[first:])
+        time, weights, worth = self.counts.time + 1 + first, self._weights, self._worth
+        return _mix(self.counts.table, time, weights, worth, self._tables, self._ballots, *batch, known[first:])
 
     def predict(self, inputs: Integers, experts: Floats, contexts: Integers, beliefs: Doubles) -> tuple[Floats, Floats]:
         """Log-probabilities [steps, 256] after `inputs`, and the weights [steps, experts] of the `experts`.

@@ -78,7 +78,8 @@ def _fitted_votes(cells: Tensor, rivals: int) -> Tensor:
     of_entry, of_age, of_byte = map(torch.from_numpy, feature_tables())
     features = (of_entry[count, 2 * eighths, latest] * of_age[age] * of_byte[surprise, ord("t")]).double()
     weighted = features.T * (weights := squares.prod(0)) / weights.sum().clamp(min=1e-30)
-    return torch.linalg.solve(weighted @ features + 1e-3 * torch.eye(len(FEATURES)), weighted @ values.sum(0)).float()
+    row: Tensor = torch.linalg.solve(weighted @ features + 1e-3 * torch.eye(len(FEATURES)), weighted @ values.sum(0))
+    return row.float()
 
 
 def _byte_mixer(old: State) -> State:

@@ -140,7 +140,7 @@ def _similarities(sample: Sample, block: Integers, blocks: int) -> Doubles:
     table /= np.sqrt(table.sum(0) + 2)
     index = np.arange(blocks)
     distant = abs(index[:, None] - index) > blocks * min(0.25, _NEAR / len(sample.words))
-    shared = torch.from_numpy(table).mm(torch.from_numpy(table).T).double().numpy() * distant
+    shared = (table @ table.T).astype(float) * distant
     usual = shared.sum(1) / (distant @ sizes) + 1e-9
     expected = np.outer(usual, usual) * distant
     excess: Doubles = (shared - expected * shared.sum() / expected.sum()) / np.sqrt(np.outer(sizes, sizes))
@@ -152,7 +152,7 @@ def splits(sample: Sample) -> list[Integers]:
     if (blocks := min(_BLOCKS, len(sample.words) // _BLOCK_WORDS)) < 4:
         return []
     block = sample.starts[:-1] * blocks // len(sample.words)
-    with one_torch_thread():  # NumPy's threads cannot be held back, and on a busy machine they take ten times as long
+    with one_torch_thread():  # NumPy's eigh wakes its threads, which on a busy machine takes ten times as long
         vectors = torch.linalg.eigh(torch.from_numpy(_similarities(sample, block, blocks))).eigenvectors.numpy()
     paths = [(direction[block] > 0).astype(np.int64) for direction in vectors.T[-_PROPOSALS:]]
     for _ in range(_ROUNDS):
