@@ -2233,6 +2233,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'gltmn/runs/migrate_state.py'),
                                           'gltmn.runs.migrate_state._fitted_votes': ( 'runs/migrate_state.html#_fitted_votes',
                                                                                       'gltmn/runs/migrate_state.py'),
+                                          'gltmn.runs.migrate_state._grid': ( 'runs/migrate_state.html#_grid',
+                                                                              'gltmn/runs/migrate_state.py'),
                                           'gltmn.runs.migrate_state._memory': ( 'runs/migrate_state.html#_memory',
                                                                                 'gltmn/runs/migrate_state.py'),
                                           'gltmn.runs.migrate_state._prefixes': ( 'runs/migrate_state.html#_prefixes',

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ..core.jit import Floats, Integers, in_place
 from ..core.simd import load, spread, sqrt, store, total
 from ..experts.counts import TOKEN, TOKEN_BITS
-from .patterns import PATTERNS, POSITIONS, SUFFIXES
+from .patterns import CASE, PATTERNS, POSITIONS, SUFFIXES
 
 # %% ../../nbs/mixers/07_votes.ipynb #58f78898
 FEATURES = (
@@ -36,9 +36,9 @@ def _products(**factors: Any) -> Floats:
 def feature_tables() -> tuple[Floats, Floats, Floats]:
     """By [level of count, sixteenths of the total, latest], by [level of age], and by [surprise, byte]."""
     (count, sixteenths, latest), age, (surprise, byte) = np.indices((8, 16, 2)), np.arange(8), np.indices((12, 256))
-    share, digit, capital = (sixteenths + 0.5) / 16, (byte >= 48) & (byte < 58), (byte >= 65) & (byte < 91)
-    mark = ~(digit | capital | ((byte >= 97) & (byte < 123)) | (byte >= 128))
-    classes = {"space": byte == 32, "digit": digit, "capital": capital, "mark": mark}
+    share, case = (sixteenths + 0.5) / 16, CASE[byte]
+    classes = {"space": byte == ord(" "), "digit": case == ord("0"), "capital": case == ord("A")}
+    classes["mark"] = ~np.isin(case, [*b"0Aa"])
     return (
         _products(count=(count - 1) / 3, share=2 * share - 0.5, root=2 * np.sqrt(share) - 1, latest=latest),
         _products(recent=(4 - age) / 2, fresh=(3 - age).clip(0) / 2),

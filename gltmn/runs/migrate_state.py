@@ -70,26 +70,31 @@ def _counts(old: State) -> State:
     return {"entries": entries, "clock": torch.tensor([int(old["batches"]), len(old["keys0"])])}
 
 # %% ../../nbs/runs/15_migrate_state.ipynb #df2b5afe
-def _fitted_votes(cells: Tensor, rivals: int) -> Tensor:
+def _grid() -> tuple[Tensor, Tensor]:
+    """Every count, eighth, latest, age and surprise [5, entries], and today's features for each."""
+    count, eighths, latest, age, surprise = grid = torch.cartesian_prod(*map(torch.arange, (8, 8, 2, 8, 12))).T
+    of_entry, of_age, of_byte = map(torch.from_numpy, feature_tables())
+    return grid, (of_entry[count, 2 * eighths, latest] * of_age[age] * of_byte[surprise, ord("t")]).double()
+
+
+def _fitted_votes(grid: Tensor, features: Tensor, cells: Tensor, rivals: int) -> Tensor:
     """A row of θ for one pattern's old `cells` [4, 64, latest, value and sum of squares], without the third table."""
-    count, eighths, latest, age, surprise = torch.cartesian_prod(*map(torch.arange, (8, 8, 2, 8, 12))).T
+    count, eighths, latest, age, surprise = grid
     found = cells[0, count * 8 + eighths, latest], cells[1, age * 8 + rivals, latest]
     values, squares = torch.stack((*found, cells[3, surprise * 5 + min(rivals, 4), latest])).double().unbind(2)
-    of_entry, of_age, of_byte = map(torch.from_numpy, feature_tables())
-    features = (of_entry[count, 2 * eighths, latest] * of_age[age] * of_byte[surprise, ord("t")]).double()
     weighted = features.T * (weights := squares.prod(0)) / weights.sum().clamp(min=1e-30)
     row: Tensor = torch.linalg.solve(weighted @ features + 1e-3 * torch.eye(len(FEATURES)), weighted @ values.sum(0))
     return row.float()
 
 
 def _byte_mixer(old: State) -> State:
-    worth = torch.zeros(PATTERNS, ROWS, 2, len(FEATURES))
+    worth, (grid, features) = torch.zeros(PATTERNS, ROWS, 2, len(FEATURES)), _grid()
     for rows, cells in zip(worth, old["worth"].view(-1, 4, 64, 2, 2), strict=False):
         values, squares = cells[2, : 3 * (SUFFIXES + 1)].view(-1, 3, 2, 2).unbind(3)  # [longest, rivals, latest]
         earlier, latest = ((values * squares).sum(1) / squares.sum(1).clamp(min=1e-9)).T
         rows[BY_LONGEST:][: SUFFIXES + 1, 0, :2] = torch.stack((earlier, latest - earlier), 1)
         for rivals in range(8):
-            rows[8 * rivals : 8 * rivals + 8, 0] = _fitted_votes(cells, rivals)
+            rows[8 * rivals : 8 * rivals + 8, 0] = _fitted_votes(grid, features, cells, rivals)
         rows[:, 1] = squares.sum() / 8  # so that it goes on with steps as small as they had become
     weights = pad(old["weights"], (0, 0, 0, 1, 0, 0, 0, GATES - len(old["weights"])))
     weights[0, 0, -1, 0] = 1  # of the votes
