@@ -8,7 +8,7 @@ import torch
 from helpers import TINY, made_up_text
 
 from gltmn.experiment import Config, run
-from gltmn.registry import registered
+from gltmn.models.registry import registered
 
 # Models here are tiny, and a second thread only slows them. Child processes must round as this one does.
 torch.set_num_threads(1)

@@ -9,7 +9,7 @@ from helpers import TINY
 from gltmn.catalogue import model_names, resolve
 from gltmn.config.parameters import Config
 from gltmn.core.seeding import seeded
-from gltmn.data.text import string_lines
+from gltmn.data.readers.text import string_lines
 from gltmn.mixers.weights import FastWeights
 from gltmn.models.learner import NeuralLearner
 

@@ -20,16 +20,17 @@ from gltmn.bench.peft_loop import peft_twin
 from gltmn.catalogue import resolve
 from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
+from gltmn.evaluation.loop import learn_model
 from gltmn.experiment import Config, Plan, run
 from gltmn.explorer.app import Explorer
 from gltmn.extend import Learner, model
 from gltmn.models.learner import innermost
+from gltmn.models.registry import built_in_models
 from gltmn.pretrained.corrections import shorten
-from gltmn.registry import built_in_models
 from gltmn.runs.checkpoint import load_checkpoint
 from gltmn.sweep import sweep
 from gltmn.trained import TrainedModel
-from gltmn.training import learn_model, learn_online
+from gltmn.training import learn_online
 
 MODELS = [name for name in built_in_models if "backbone" in built_in_models[name] and "+" not in name] + [
     "gltmn+cache",

@@ -20,7 +20,7 @@ import torch
 from gltmn.config.corpus_kind import corpus_kind
 from gltmn.config.parameters import Config
 from gltmn.data.documents import DocumentStream
-from gltmn.data.records import DocumentSettings
+from gltmn.data.readers.records import DocumentSettings
 from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
 

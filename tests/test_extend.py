@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.extend import module_kind
-from gltmn.registry import registered
+from gltmn.models.registry import registered
 from gltmn.runs.checkpoint import load_checkpoint, save_checkpoint
 from gltmn.trained import TrainedModel
 

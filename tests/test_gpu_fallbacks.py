@@ -7,10 +7,10 @@ import pytest
 import torch
 from helpers import TINY, flags
 
-from gltmn import cost
 from gltmn.bench import check
 from gltmn.cli import main
 from gltmn.errors import InputError
+from gltmn.models import cost
 
 
 @pytest.fixture(autouse=True)

@@ -10,9 +10,9 @@ import pytest
 from numba.core import codegen
 from numba.core.caching import IndexDataCacheFile
 
-from gltmn.core import jit, simd
+from gltmn.kernels import jit, simd
 
-CALLEE = "from gltmn.core.jit import compiled\n@compiled\ndef inner():\n    return {}\n"
+CALLEE = "from gltmn.kernels.jit import compiled\n@compiled\ndef inner():\n    return {}\n"
 CALLER = "from callee import compiled, inner\n@compiled\ndef outer():\n    return inner()\n"
 
 

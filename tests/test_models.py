@@ -15,11 +15,11 @@ from torch.testing import assert_close
 from gltmn.catalogue import resolve
 from gltmn.config.parameters import Config
 from gltmn.core.seeding import seeded
-from gltmn.core.simd import plain_path
 from gltmn.experts import compiled_bank
 from gltmn.experts.bank import lstm_parameters
 from gltmn.experts.recurrent import LSTM
-from gltmn.models.paper import GLTMN
+from gltmn.gltmn import GLTMN
+from gltmn.kernels.simd import plain_path
 
 
 @pytest.fixture(params=[nullcontext, plain_path], ids=["compiled", "as on a GPU"])

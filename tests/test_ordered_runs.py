@@ -18,8 +18,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from gltmn.cli import main
 from gltmn.data.corpus import Corpus
+from gltmn.data.readers.text import file_lines
 from gltmn.data.stream import Stream, class_stream, make_stream
-from gltmn.data.text import file_lines
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.extend import Learner, model

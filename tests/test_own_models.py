@@ -20,7 +20,7 @@ from gltmn.errors import DivergedError, InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.explorer.app import Explorer
 from gltmn.extend import LSTM, Learner, NetworkLearner, model
-from gltmn.registry import registered
+from gltmn.models.registry import registered
 from gltmn.report.content import commands
 from gltmn.runs.folder import Run
 from gltmn.trained import TrainedModel

@@ -15,9 +15,9 @@ from gltmn.catalogue import Model
 from gltmn.data.corpus import Corpus
 from gltmn.data.stream import Stream, make_stream
 from gltmn.errors import InputError
+from gltmn.evaluation.probes import Prober
 from gltmn.experiment import Config, Plan, run
 from gltmn.extend import LSTM, Learner, NetworkLearner, model
-from gltmn.runs.probes import Prober
 
 PROBED = {"probe_every": 1200, "probe_tokens": 100}
 PLAIN = [name for name in MODEL_NAMES if "+" not in name and "large" not in name]

@@ -15,12 +15,12 @@ from matplotlib.text import Text
 
 from gltmn.cli import main
 from gltmn.data.builtin import word_lines
+from gltmn.documents.quotes import quote_of, quotes_of, set_quote
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.report import export
 from gltmn.report.page import write_report
 from gltmn.runs.folder import Run
-from gltmn.runs.quotes import quote_of, quotes_of, set_quote
 
 # All but the last two are made of public words, so no list of words can stop them.
 PLANTED = (

@@ -17,7 +17,7 @@ from gltmn.experiment import Config, run
 from gltmn.extend import LSTM, NetworkLearner, model
 from gltmn.runs.folder import Run, find_runs
 from gltmn.runs.identity import find_run
-from gltmn.runs.migrate import RELEASE
+from gltmn.runs.migrations.files import RELEASE
 from gltmn.sweep import sweep
 from gltmn.trained import TrainedModel
 

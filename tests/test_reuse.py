@@ -18,7 +18,7 @@ from gltmn.catalogue import load_plugins
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.mixers import weights
-from gltmn.runs import replay
+from gltmn.runs import verify
 from gltmn.runs.folder import Run
 
 # Its prediction is as sharp as VALUE says, from batch number START on.
@@ -109,7 +109,7 @@ def change(monkeypatch, tmp_path):
 @pytest.fixture
 def as_on_a_long_stream(monkeypatch):
     """A replay does not get to the end for having time to spare."""
-    monkeypatch.setattr(replay, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(verify, "_LEAST_SECONDS", 0)
 
 
 @pytest.mark.parametrize(("way", "start"), WAYS)
@@ -215,7 +215,7 @@ def test_an_edit_to_a_built_in_model_is_refused(config, monkeypatch):
 @pytest.mark.skipif(os.cpu_count() < 2, reason="there is one core")
 def test_a_replay_has_as_many_threads_as_the_run_had(config, change):
     change(1, mine("torch.get_num_threads()"))
-    with replay._threads(2):
+    with verify._threads(2):
         run(config(), report=False)
     assert run(config(), report=False).reused == ["mine"] and torch.get_num_threads() == 1
 
@@ -234,7 +234,7 @@ def test_the_rounding_of_another_processor_is_no_change(config, change, monkeypa
     change(1, ADAM)
     settings = {"hidden": 32, "lam": 2000}
     with monkeypatch.context() as other:
-        other.setattr(replay, "get_host_cpu_name", lambda: "another")
+        other.setattr(verify, "get_host_cpu_name", lambda: "another")
         other.setattr(torch.backends.mkldnn, "enabled", False)  # so that the LSTM rounds otherwise
         run(config(**settings), report=False)
     assert losses("run/mine") != losses(run(config(**settings, out="here"), report=False)["mine"].path)

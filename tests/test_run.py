@@ -14,10 +14,10 @@ import pytest
 from helpers import TINY, flags, losses, snapshot
 from learners import MODEL_NAMES
 
+from gltmn import recorder
 from gltmn.cli import main
 from gltmn.errors import DivergedError, InputError
 from gltmn.experiment import Config, run
-from gltmn.runs import recorder
 from gltmn.runs.folder import Run
 
 

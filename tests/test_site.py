@@ -6,7 +6,9 @@ from nbdev.doclinks import nbpath2html
 from nbdev.process import read_nb
 from nbdev.processors import FilterDefaults
 
-NOTEBOOKS = sorted([*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[!.]*/*.ipynb")])
+NOTEBOOKS = sorted(
+    path for path in ROOT.glob("nbs/**/*.ipynb") if not {".ipynb_checkpoints", "reports"} & {*path.parts}
+)
 PARTLY_RUN = [path for path in NOTEBOOKS if b"#| eval: false" in path.read_bytes()]
 
 

@@ -30,8 +30,8 @@ from gltmn.report.sweep import plot_means, write_sweep_report
 from gltmn.runs.folder import Run
 from gltmn.runs.sweep import save_sweep
 from gltmn.sweep import Sweep, sweep
-from gltmn.trials import workers
-from gltmn.trials.workers import Pool, local_pool
+from gltmn.sweeps import workers
+from gltmn.sweeps.workers import Pool, local_pool
 
 
 @pytest.fixture(scope="module")
@@ -222,7 +222,7 @@ class Gated(Unigram):
 def test_a_sweep_says_when_it_has_no_workers_and_outlives_one_that_retires(corpus, monkeypatch):
     Path("mine.py").write_text(PLUGIN + GATED)
     config, said = Config(**TINY, corpus=corpus, models="gated", plugins="mine.py"), Queue()
-    monkeypatch.setattr("gltmn.trials.workers.say", said.put)
+    monkeypatch.setattr("gltmn.sweeps.workers.say", said.put)
     polls, has_workers = [], Pool._has_workers
     monkeypatch.setattr(Pool, "_has_workers", lambda pool: polls.append(has_workers(pool)) or polls[-1])
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}

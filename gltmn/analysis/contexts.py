@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter
 from .colours import class_colours, model_colours
 from .names import counted, in_order, widest
 from .style import NothingToShow, by_width, class_legend, new_figure, tick_labels
-from ..runs import tracking
+from ..evaluation import tracking
 from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/contexts.ipynb #2eba37ff

@@ -18,8 +18,8 @@ from matplotlib.ticker import EngFormatter
 
 from .colours import model_lines
 from .style import NothingToShow, by_width, line_legend, new_figure
+from ..documents.quotes import most_surprising, quotes_of
 from ..runs.folder import ModelRun
-from ..runs.quotes import most_surprising, quotes_of
 
 # %% ../../nbs/analysis/documents.ipynb #8f03f640
 _LAST_DAY = 2_932_896.5  # of the year 9999, where matplotlib's dates end

@@ -15,9 +15,9 @@ from .colours import class_colours
 from .documents import TimeAxis
 from .names import counted, plotly_text, start_of
 from .style import NothingToShow, by_width, new_figure
+from ..documents.quotes import quotes_of
+from ..documents.visits import visits
 from ..runs.folder import ModelRun
-from ..runs.quotes import quotes_of
-from ..runs.visits import visits
 
 # %% ../../nbs/analysis/visits.ipynb #8fdc2ff5
 def _contexts(model: ModelRun) -> pd.Series:

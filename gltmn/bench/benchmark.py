@@ -24,15 +24,15 @@ from .peft_loop import peft_twin
 from ..catalogue import load_plugins, resolve
 from ..config.parameters import Config
 from ..core.progress import warn
-from ..core.simd import plain_path
 from ..core.threads import compiled_flops
-from ..cost import Cost, check_cost, memory_limit, pick_device, timed
 from ..data.stream import make_stream
 from ..errors import InputError
+from ..evaluation.loop import learn_model
+from ..kernels.simd import plain_path
 from ..models.contextual import Contextual
+from ..models.cost import Cost, check_cost, memory_limit, pick_device, timed
 from ..models.gltmn import GrowingProduct
 from ..models.learner import Learner, NeuralLearner, ensemble_of, innermost
-from ..training import learn_model
 
 # %% ../../nbs/bench/00_benchmark.ipynb #54ff1a62
 class Workload:

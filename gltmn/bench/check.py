@@ -19,8 +19,8 @@ from .benchmark import Workload, hardware
 from ..catalogue import model_names
 from ..config.parameters import Config
 from ..core.progress import first_line, say
-from ..cost import pick_device, timed
 from ..errors import InputError
+from ..models.cost import pick_device, timed
 
 # %% ../../nbs/bench/03_check.ipynb #2c1a6040
 _COMPARED, _TOLERANCE = 12, 0.01  # batches, and nats a token

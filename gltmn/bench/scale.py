@@ -24,8 +24,8 @@ import torch
 from .benchmark import Workload, hardware, in_turns, peak_memory
 from ..config.parameters import Config
 from ..core.progress import say
-from ..cost import check_cost, memory_cost, pick_device, timed
 from ..experiment import run
+from ..models.cost import check_cost, memory_cost, pick_device, timed
 
 # %% ../../nbs/bench/01_scale.ipynb #2f0a5e87
 def whole_run(config: Config) -> pd.Series:

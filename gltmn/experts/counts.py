@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..core.jit import Integers, compiled, in_place, inlined
-from ..core.simd import prefetch as _hint
 from ..core.state import State
+from ..kernels.jit import Integers, compiled, in_place, inlined
+from ..kernels.simd import prefetch as _hint
 
 # %% ../../nbs/experts/05_counts.ipynb #5a3b4125
 ODD = -7046029254386353131  # 2⁶⁴ over the golden ratio

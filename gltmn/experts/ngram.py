@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.jit import Doubles, Floats, Integers, compiled, in_place, inlined
 from ..core.state import State, nest, part
 from gltmn.experts.counts import (
     TOKEN,
@@ -25,6 +24,7 @@ from gltmn.experts.counts import (
     suffix_hashes,
 )
 from .interface import Modules, ModuleSpec
+from ..kernels.jit import Doubles, Floats, Integers, compiled, in_place, inlined
 
 # %% ../../nbs/experts/06_ngram.ipynb #fd958d0e
 @inlined

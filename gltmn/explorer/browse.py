@@ -22,13 +22,13 @@ from ..analysis.player import MemoryView, bars, view
 from ..analysis.recovery import plot_recovery, plot_stream
 from ..analysis.style import NothingToShow
 from ..analysis.weights import class_weights, context_weights, module_colours
+from ..documents.quotes import read_again
 from ..errors import InputError
 from .markup import GREY, as_figure, as_table, as_text, errors_to, row
 from ..report import content
 from ..report.compare import comparable, differences, findings, labelled_models
 from ..report.panels import context_panels, panel, shown_by_batch, shown_by_class
 from ..runs.folder import ModelRun, Run, shared_metrics
-from ..runs.quotes import read_again
 from ..trained import TrainedModel
 
 # %% ../../nbs/explorer/01_browse.ipynb #7543d6f1

@@ -29,8 +29,8 @@ from ..experiment import Plan, unread_warnings
 from .markup import as_text, errors_to, row
 from ..metrics import read_log
 from ..models.learner import MemoryState, ensemble_of
+from ..recorder import Step
 from ..runs.folder import checkout, locate, shown
-from ..runs.recorder import Step
 
 # %% ../../nbs/explorer/02_live.ipynb #b5081b0c
 _CONTROLS = {

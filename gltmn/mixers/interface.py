@@ -12,9 +12,9 @@ from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
-from ..core.jit import Doubles, Integers
 from ..core.state import State
 from ..errors import InputError
+from ..kernels.jit import Doubles, Integers
 
 # %% ../../nbs/mixers/00_interface.ipynb #6487f824
 Context = TypeVar("Context")

@@ -16,7 +16,7 @@ from ..core.adam import adam_step
 from ..core.state import State
 from ..experts.bank import Slots
 from ..experts.interface import uniform
-from .solver_kernels import expected_under, log_normalisers, moments, weighted_sum
+from ..kernels.solver import expected_under, log_normalisers, moments, weighted_sum
 
 # %% ../../nbs/mixers/01_weights.ipynb #824f1842
 def combine(weights: Tensor, logits: Tensor) -> Tensor:

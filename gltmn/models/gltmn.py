@@ -14,17 +14,17 @@ from torch import Tensor
 
 from ..config.parameters import Parameters
 from ..core.state import State, nest, part
-from ..cost import estimate
 from ..experts.assorted import Assorted
 from ..experts.bank import Bank
 from ..experts.interface import ModuleSpec
 from ..mixers.gate import Gate
 from ..mixers.weights import FastWeights
+from .cost import estimate
 from .learner import Learner, MemoryState
 from .memory import Memory
 from .parts import MEMORY, MODULES, SOLVER, fast_weights, memory, modules, seeds, with_cache
 from .product import Product
-from ..registry import model
+from .registry import model
 
 # %% ../../nbs/models/07_gltmn.ipynb #f8ff2993
 class GrowingProduct(Product):

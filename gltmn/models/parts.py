@@ -26,7 +26,7 @@ from ..mixers.weights import AdamWeights, FastWeights, NewtonWeights
 from .cache import Cached
 from .learner import NeuralLearner
 from .memory import POLICIES, Memory
-from ..registry import SPEC_PARAMETERS, find
+from .registry import SPEC_PARAMETERS, find
 from ..trackers.interface import Tracker
 from ..trackers.loss import LossTracker
 from ..trackers.rows import BatchTracker

@@ -22,11 +22,11 @@ from ..models.gltmn import GrowingProduct
 from ..models.learner import NeuralLearner
 from ..models.parts import MEMORY, SOLVER, fast_weights, memory, seeds
 from ..models.product import Product
+from ..models.registry import model
 from .backbone import frozen_linear
 from .cache import with_cache
 from .learner import BACKBONE, Adapted, backbone, estimate
 from .lora import PRESET
-from ..registry import model
 
 # %% ../../nbs/pretrained/05_corrections.ipynb #595c06c8
 class Head(nn.Module):

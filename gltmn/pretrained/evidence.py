@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..core.jit import Floats, Integers, compiled
 from ..core.state import State, nest, part
 from gltmn.experts.counts import (
     ODD,
@@ -26,6 +25,7 @@ from gltmn.experts.counts import (
     increment,
     suffix_hashes,
 )
+from ..kernels.jit import Floats, Integers, compiled
 from .backbone import frozen_linear
 from .cache import Standardiser
 

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from ..core.adam import Adam
-from ..core.jit import Doubles, Integers
 from ..core.seeding import seeded
 from ..core.state import State, nest, part
+from ..kernels.jit import Doubles, Integers
 from .evidence import Frequencies, Neighbours, NGrams
 from .learner import Adapted
 from .routing import AdapterContext, AdapterMixer

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from ..config.parameters import Parameters
 from ..core.state import State, nest, part
-from ..cost import Allocation, Cost, cache_cost, counts_cost, memory_cost, memory_limit
 from ..data.hub import Source, find_backbone
 from ..errors import InputError
 from ..experts.interface import ModuleSpec, describe
 from ..mixers.weights import subtract_targets
+from ..models.cost import Allocation, Cost, cache_cost, counts_cost, memory_cost, memory_limit
 from ..models.learner import NeuralLearner
 from .adapter import Adapter, step
 from gltmn.pretrained.backbone import (

@@ -12,10 +12,10 @@ from ..config.parameters import Parameters
 from ..experts.interface import ModuleSpec
 from ..models.learner import NeuralLearner
 from ..models.parts import seeds
+from ..models.registry import model
 from ..models.replay import Replay
 from .cache import with_cache
 from .learner import ADAPTERS, BACKBONE, Adapted, adapters, backbone, estimate
-from ..registry import model
 
 # %% ../../nbs/pretrained/04_lora.ipynb #faeabd86
 PRESET = {"cache_size": 8000, "lr": 1e-3}

@@ -16,14 +16,15 @@ import torch
 from torch import Tensor
 
 from ..config.parameters import Parameters
-from ..core.jit import Doubles
 from ..core.state import State
 from ..data.vocabulary import Subwords
 from ..errors import InputError
 from ..experts.interface import ModuleSpec
+from ..kernels.jit import Doubles
 from ..models.contextual import Contextual
 from ..models.learner import Learner, NeuralLearner, Wrapper, innermost
 from ..models.parts import CONTEXTS, COUNTS, TRACKERS, seeds, tracker
+from ..models.registry import find, model
 from .adapter import Adapter
 from .backbone import Backbone
 from .cache import with_cache
@@ -32,7 +33,6 @@ from .gate import GatedMixer
 from .learner import ADAPTERS, Adapted, adapters, backbone, estimate
 from .lora import PRESET
 from .routing import AdapterMixer
-from ..registry import find, model
 from ..trackers.interface import Tracker
 from ..trackers.text import StreamTracker
 from ..trackers.when_full import RULES

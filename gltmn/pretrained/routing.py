@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..core.jit import Doubles, Integers
 from ..core.state import State, nest, part
+from ..kernels.jit import Doubles, Integers
 from ..mixers.interface import Mixer
 from .adapter import Adapter
 from .backbone import Reading

@@ -17,6 +17,8 @@ from ..analysis.compute import plot_compute
 from ..analysis.recovery import plot_recovery
 from ..config.parameters import read_parameter
 from ..core.progress import warn
+from ..documents.quotes import LEVELS, quote_of, quotes_of, set_quote
+from ..documents.updates import news
 from ..errors import InputError
 from ..metrics import FOOTPRINT, TRACKING
 from . import compare, content
@@ -24,8 +26,6 @@ from .panels import best_tracker, describe_visits, panel, sections, shown_by_cla
 from .paper import TABLE_1
 from .template import render, save_page
 from ..runs.folder import ModelRun, Run, shared_metrics
-from ..runs.news import news
-from ..runs.quotes import LEVELS, quote_of, quotes_of, set_quote
 
 # %% ../../nbs/report/04_page.ipynb #2c569624
 def _notes(runs: list[Run]) -> list[str]:

@@ -31,8 +31,8 @@ from gltmn.analysis.weights import (
     plot_service,
     plot_weights,
 )
+from ..documents.updates import main_model, named_contexts
 from ..runs.folder import ModelRun, Run
-from ..runs.news import main_model, named_contexts
 
 # %% ../../nbs/report/02_panels.ipynb #3af89dae
 _CAPTIONS: dict[object, str] = {

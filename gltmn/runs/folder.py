@@ -23,6 +23,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError, unknown
+from ..evaluation.forgetting import read_probes
 from gltmn.metrics import (
     ACCURACIES,
     ALL_METRICS,
@@ -33,9 +34,8 @@ from gltmn.metrics import (
     metric_names,
     read_log,
 )
-from .forgetting import read_probes
 from .logs import check_file, damaged
-from .migrate import FORMAT_VERSION, RELEASE, upgrade_config, upgrade_documents, upgrade_metrics
+from .migrations.files import FORMAT_VERSION, RELEASE, upgrade_config, upgrade_documents, upgrade_metrics
 
 # %% ../../nbs/runs/00_folder.ipynb #e2e705ba
 @contextmanager

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.jit import Doubles
 from ..core.state import State
 from ..experts.interface import ModuleSpec
+from ..kernels.jit import Doubles
 from .when_full import Occupancy, Rule, checked, evict
 
 # %% ../../nbs/trackers/00_interface.ipynb #c3ad47b4

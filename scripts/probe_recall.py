@@ -1,0 +1,140 @@
+"""The ablations and the hard streams of nbs/recall.ipynb.
+
+    python scripts/probe_recall.py ablation NEWS     take each part away in turn
+    python scripts/probe_recall.py streams NEWS      try streams that are hard for the tracker
+
+Each writes reports/published/recall-NAME.csv, on the multilingual corpus in the folder NEWS.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+
+from gltmn.analysis.contexts import purity
+from gltmn.catalogue import resolve
+from gltmn.data.batches import BaseStream
+from gltmn.data.stream import Stream, make_stream
+from gltmn.evaluation.loop import log_entry
+from gltmn.experiment import Config
+from gltmn.extend import context_tracker
+from gltmn.metrics import compute_metrics
+from gltmn.models.contextual import Contextual
+from gltmn.trackers.rows import BatchTracker
+from gltmn.training import learn_online
+
+PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
+
+
+def measure(config: Config, model: str, stream: BaseStream, change: Callable[[Any], object] = id) -> dict[str, Any]:
+    change(learner := resolve(config, model).build(len(stream.vocabulary), len(stream.classes)))
+    log = pd.DataFrame(
+        log_entry(stream, *step) | {"context": learner.note["context"] if isinstance(learner, Contextual) else 0}
+        for step in learn_online(learner, stream)
+    )
+    metrics, table = compute_metrics(log), pd.crosstab(log["context"], log["domain"])
+    row = {"model": model, "seed": config.seed}
+    row |= {name: metrics[name] for name in ("perplexity", "confusion", "ppl_at_switch")}
+    return row | ({"contexts": len(table), "purity": purity(table)} if isinstance(learner, Contextual) else {})
+
+
+@context_tracker("late")
+class Late(BatchTracker):
+    def follow(self, inputs: Any) -> Any:
+        return np.tile(self.belief, (len(super().follow(inputs)), 1))
+
+
+@context_tracker("rare")
+class ExpectsFewSwitches(BatchTracker):
+    def follow(self, inputs: Any) -> Any:
+        with patch("gltmn.trackers.rows._BETWEEN", 0.02):
+            return super().follow(inputs)
+
+
+@context_tracker("clock")
+class ByTheClock(BatchTracker):
+    """Every 50 batches, which is the paper's T, the last four start a new context."""
+
+    def _novelty(self, slot: int, size: int, batches: int) -> Any:
+        counts = np.bincount(self.window[-4 * size :], minlength=self.counts[slot].size)
+        return None if batches % 50 else counts.reshape(self.counts[slot].shape).astype(np.float32)
+
+
+@context_tracker("fresh")
+class FromNothing(BatchTracker):
+    inherits = False
+
+
+def silenced(experts: Any) -> Any:
+    """`experts` whose n-gram model stays empty, and so has no say."""
+    experts[-1].count = lambda targets: None
+    return experts
+
+
+def without_own_counts(hybrid: Any) -> None:
+    make, hybrid.per_context = hybrid.per_context, lambda: silenced(make())
+    silenced(hybrid.own[0])
+
+
+def without_cache(hybrid: Any) -> None:
+    hybrid.mixer.wrap = lambda product: product
+    hybrid.contexts[0] = hybrid.mixer.context(hybrid.shared, hybrid.own[0], None)
+
+
+def ablation(news: Path) -> Iterator[dict[str, Any]]:
+    config = Config(corpus=news, fragments=40, device="cpu")
+    recall, hybrid, stream = "gltmn-recall", "gltmn-hybrid", make_stream(config)
+    variants: list[tuple[str, str, dict[str, Any], Callable[[Any], object]]] = [
+        (recall, "whole", {}, id),
+        (recall, "recalls a batch late", {"tracker": "late"}, id),
+        (recall, "expects switches at their true rate", {"tracker": "rare"}, id),
+        (recall, "grows by the clock", {"tracker": "clock", "when_full": "evict"}, id),
+        (recall, "new modules start from nothing", {"tracker": "fresh"}, id),
+        (recall, "recalls weights alone", {"stm": 4, "shared": 4, "hidden": 96}, id),
+        (recall, "one context", {"tracker": "single"}, id),
+        (hybrid, "whole", {}, id),
+        (hybrid, "no cache", {}, without_cache),
+        (hybrid, "no shared n-gram", {}, lambda learner: silenced(learner.shared)),
+        (hybrid, "no n-gram for each context", {}, without_own_counts),
+        (hybrid, "an n-gram in place of the LSTM", {"modules": "ngram"}, id),
+        ("ngram", "whole", {}, id),
+    ]
+    for model, variant, changes, change in variants:
+        yield {"variant": variant} | measure(replace(config, **changes), model, stream, change)
+
+
+def streams(news: Path) -> Iterator[dict[str, Any]]:
+    config = Config(fragments=40, seed=1, device="cpu")
+    lines = (news / "de.txt").read_text(encoding="utf-8").splitlines(keepends=True)
+    five = cast(Stream, make_stream(replace(config, corpus=news, fragments=50)))
+    order = np.array([0, 1, 2, 3] * 7 + [4, 0, 2, 4, 1, 3, 4, 2, 0, 4, 3, 1])
+    cases = {
+        "close: cs, sk, pl, sl": make_stream(replace(config, languages="cs,sk,pl,sl")),
+        "close: id, ms": make_stream(replace(config, languages="id,ms")),
+        "French first comes at fragment 29": Stream(five.corpus, order, np.full(40, 50), config.steps, config.rows),
+        "no real switch": make_stream(replace(config, corpus={"a": "".join(lines[::2]), "b": "".join(lines[1::2])})),
+    }
+    for name, stream in cases.items():
+        for model in ("gltmn", "gltmn-recall"):
+            yield {"stream": name, "classes": len(stream.classes)} | measure(config, model, stream)
+
+
+def main() -> None:
+    experiments = {"ablation": ablation, "streams": streams}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("name", choices=experiments)
+    parser.add_argument("news", type=Path)
+    arguments, rows = parser.parse_args(), []
+    for row in experiments[arguments.name](arguments.news):
+        print(row, flush=True)
+        rows.append(row)
+    pd.DataFrame(rows).round(4).to_csv(PUBLISHED / f"recall-{arguments.name}.csv", index=False)
+
+
+if __name__ == "__main__":
+    main()
