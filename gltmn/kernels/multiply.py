@@ -10,24 +10,40 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.tuple import tuple_setitem
 
 from .jit import compiled, in_place, inlined
 from gltmn.kernels.simd import (
     LANES,
+    SQUARE,
     Matrix,
     Stack,
     Strided,
+    add_terms,
     contiguous,
     kernel,
     load,
     load_row,
     prefetch,
-    spread,
     store,
+    store_rows,
+    transpose_square,
+    zeros,
 )
 
 # %% ../../nbs/kernels/02_multiply.ipynb #e147cae1
+@in_place
+def _copy(out: Matrix, source: Strided) -> None:
+    """Copy `source` to the corner of `out`. That is quick if it is a transposed matrix."""
+    rows, columns = source.shape
+    done = rows - rows % SQUARE if source.strides[0] == 4 and columns >= SQUARE else 0
+    for column in range(0, columns, SQUARE):
+        for row in range(0, done, SQUARE):
+            transpose_square(out, row, min(column, columns - SQUARE), source)  # the last overlaps the one before
+    for row in range(done, rows):
+        for column in range(columns):
+            out[row, column] = source[row, column]
+
+
 @in_place
 def _fill(panels: Stack, b: Strided) -> None:
     if b.strides[1] == 4:
@@ -35,12 +51,10 @@ def _fill(panels: Stack, b: Strided) -> None:
             for n in range(len(panels)):
                 store(panels[n, k], 0, load(contiguous(b[k]), n * LANES))
         return
-    panels[-1] = 0
+    if b.shape[1] % LANES:
+        panels[-1] = 0
     for n in range(len(panels)):
-        columns = b[:, n * LANES : (n + 1) * LANES]
-        for k in range(len(b)):
-            for j in range(columns.shape[1]):
-                panels[n, k, j] = columns[k, j]
+        _copy(panels[n], b[:, n * LANES : (n + 1) * LANES])
 
 
 @compiled
@@ -54,29 +68,26 @@ def pack(b: Strided) -> Stack:
     return panels
 
 # %% ../../nbs/kernels/02_multiply.ipynb #21c6a70c
-_ROWS = 5
+_ROWS = 10 if LANES == 32 else 5
+_HALF = _ROWS // 2
 
 
 @inlined
 def _tile(out: Matrix, a: Matrix, panel: Matrix, row: int, column: int, first: int, add: bool, sums: Any) -> None:
     for k in range(len(panel)):
-        b = load_row(panel, k)
-        for n in range(len(sums)):
-            term = a[min(row + n, len(a) - 1), np.uintp(first + k)] * b
-            sums = tuple_setitem(sums, n, sums[n] + term)  # type: ignore[call-arg]
-    for n in range(len(sums)):
-        if row + n < len(a):
-            store(out[row + n], column, sums[n] + load(out[row + n], column) if add else sums[n])
+        sums = add_terms(sums, a, row, first + k, load_row(panel, k))
+    store_rows(out, row, column, sums, add)
 
 
 @in_place
 def _rows(out: Matrix, a: Matrix, panel: Matrix, row: int, column: int, first: int, add: bool) -> None:
     """Put `a[row:, first:] @ panel` in the tile at `out[row, column]`, or `add` it to what is there."""
-    z = spread(0)
-    if row + 1 < len(a):
-        _tile(out, a, panel, row, column, first, add, (z, z, z, z, z, z, z, z, z, z)[:_ROWS])
+    if len(a) - row > _HALF:
+        _tile(out[: len(a)], a, panel, row, column, first, add, zeros(_ROWS))
+    elif len(a) - row > 1:
+        _tile(out[: len(a)], a, panel, row, column, first, add, zeros(_HALF))
     else:
-        _tile(out, a, panel, row, column, first, add, (z,))
+        _tile(out[: len(a)], a, panel, row, column, first, add, zeros(1))
 
 
 @in_place
@@ -105,8 +116,15 @@ def _multiply(out: Matrix, a: Matrix, b: Strided) -> None:
                 _rows(out, a, panels[0, : len(part)], row, column, first, first > 0)
 
 
+@kernel
+def _in_rows(a: Strided) -> Matrix:
+    out = np.empty(a.shape, np.float32)
+    _copy(out, a)
+    return out
+
+
 def multiply(a: Strided, b: Strided, out: Matrix | None = None) -> Matrix:
     """`np.matmul`, on one thread."""
     out = np.empty((len(a), b.shape[1]), np.float32) if out is None else out
-    _multiply(out, np.ascontiguousarray(a), b)
+    _multiply(out, a if a.flags.c_contiguous else _in_rows(a), b)
     return out

@@ -12,11 +12,10 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from ..core.adam import adam_step
 from ..core.state import State
 from ..experts.bank import Slots
 from ..experts.interface import uniform
-from ..kernels.solver import expected_under, log_normalisers, moments, weighted_sum
+from ..kernels.solver import descend, log_normalisers, moments, weighted_sum
 
 # %% ../../nbs/mixers/01_weights.ipynb #824f1842
 def combine(weights: Tensor, logits: Tensor) -> Tensor:
@@ -129,14 +128,8 @@ class AdamWeights(FastWeights):
         self.slots |= {moment: torch.zeros(modules, device=device) for moment in ("mean", "square")}
 
     def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
-        at_targets = target_logits(logits, targets)
-        raw, mean, square = (self.slots[name] for name in ("raw", "mean", "square"))
-        for _ in range(self.steps):
-            weights = self._weights(raw)
-            gradient = expected_under(weights, logits, offset).mean(0) - at_targets
-            if self.normalize:
-                gradient = weights * (gradient - weights @ gradient)
-            adam_step([raw], [gradient], [mean], [square], self.count, self.lr)
+        state = self.slots["raw"], self.slots["mean"], self.slots["square"], self.count
+        descend(state, logits, offset, target_logits(logits, targets), self.steps, self.lr, self.normalize)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"count": self.count}
