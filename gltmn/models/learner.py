@@ -13,10 +13,11 @@ from typing import Any
 
 from torch import Tensor
 
+from ..core.copying import Copyable
 from ..core.state import State
 
 # %% ../../nbs/models/00_learner.ipynb #aa935ae4
-class Learner(ABC):
+class Learner(Copyable, ABC):
     """An online language model."""
 
     @abstractmethod
