@@ -11,7 +11,7 @@ from typing import Any
 
 # %% ../nbs/14___init__.ipynb #07abe0f1
 _HOMES = {
-    "GLTMN": "gltmn",
+    "GLTMN": "models.paper",
     "Contextual": "models.contextual",
     "recall": "models.contextual",
     "build": "catalogue",

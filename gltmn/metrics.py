@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .config.kinds import StreamKind
 from .data.readers.text import file_lines
 from .errors import InputError
 
@@ -89,12 +90,15 @@ def compute_metrics(log: pd.DataFrame, first_fragment: int | None = None) -> dic
     return _summarise(fragments) | {"by_class": by_class}
 
 # %% ../nbs/04_metrics.ipynb #b4cd2f67
-def metric_names(labelled: bool, in_bytes: bool, probed: bool = False, examples: bool = False) -> list[str]:
+def metric_names(kind: StreamKind, level: str, labelled: bool, probed: bool = False) -> list[str]:
     """The metrics that a stream has, with the main one first."""
-    names = [*ACCURACIES, *METRICS] if labelled else ["accuracy", "perplexity"]
-    # After a change of labels a good model is confidently wrong for one batch, and its confusion is in the millions.
-    names = [name for name in names if name not in (("confusion",) if examples else ACCURACIES)]
-    return [*(["bits_per_byte"] if in_bytes else []), *names, *(PROBE_METRICS if probed else [])]
+    names = {kind.metric, "perplexity", *(PROBE_METRICS if probed else ())}
+    if level in ("byte", "subword"):
+        names.add("bits_per_byte")
+    if labelled:
+        # After a change of labels a good classifier is surely wrong for one batch, so its confusion is in the millions.
+        names |= {"confusion" if kind.of_text else "accuracy_at_switch", "ppl_at_switch", "recovery"}
+    return sorted(names, key=ALL_METRICS.index)
 
 
 def decimals(metric: str) -> int:

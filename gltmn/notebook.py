@@ -42,7 +42,7 @@ def sized(**parameters: Any) -> Config:
     if os.environ.get("IN_TEST"):
         _scratch.append(tempfile.TemporaryDirectory())
         parameters |= {"hidden": 8, "embedding": 8, "layers": 1, "stm": 2, "max_modules": 4, "out": _scratch[-1].name}
-        if Config(**parameters).ordered:
+        if Config(**parameters).kind.grows:
             parameters |= {"max_tokens": 15_000}
         else:
             parameters |= {"lam": 600, "fragments": 12, "languages": "en,cs", "period": 800, "top_words": 200}

@@ -107,7 +107,9 @@ def _begin(folder: Path, stream: BaseStream, description: dict[str, Any], resume
     description = description | {"continued_from": 0}
     if (folder / "config.json").exists():
         stored = ModelRun(folder)
-        read = len(stored.documents) if stored.finished and stored.ordered else stored.config["continued_from"]
+        read = (
+            len(stored.documents) if stored.finished and stored.kind.has_documents else stored.config["continued_from"]
+        )
         description |= {"continued_from": read}
         if resumed:
             then, now = stored.config["replay"], description["replay"]

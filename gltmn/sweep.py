@@ -20,6 +20,7 @@ from .catalogue import load_plugins
 from .config.parameters import AUTO, Config
 from .core.progress import say, warn
 from .data.stream import make_stream
+from .documents.quotes import set_sweep_quote, sweep_quote
 from .errors import InputError, unknown
 from .evaluation.forgetting import probe_metrics
 from .evaluation.preflight import preflight
@@ -27,10 +28,11 @@ from .evaluation.probes import probe_times
 from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible, unread_warnings
 from .metrics import ALL_METRICS, HIGHER_IS_BETTER, PROBE_METRICS, TRACKING, decimals, stream_metrics
 from .models.cost import check_cost, pick_device
+from .models.parts import NAMED
 from .runs.folder import shown
 from .runs.identity import find_sweep
 from .runs.lock import lock
-from .runs.sweep import Sweep, save_sweep, set_sweep_quote, sweep_quote
+from .runs.sweep import Sweep, save_sweep
 from .sweeps.grid import Candidate, Grid, candidates, read_grids, read_seeds, stream_key, sweep_identity
 from .sweeps.trial import Trial, Trials
 
@@ -41,7 +43,7 @@ _all_ = ["Sweep"]
 def _metric(trial: Trial, choose_by: str) -> str:
     if choose_by != AUTO:
         return choose_by
-    return "accuracy" if trial.stream.features else "perplexity"
+    return "perplexity" if (kind := trial.stream.kind).of_text else kind.metric
 
 
 def _best(trials: list[Trial], choose_by: str) -> Candidate | None:
@@ -64,7 +66,7 @@ def _check_choosable(trial: Trial, metric: str) -> None:
         raise InputError(f"{trial.model.label} has no {metric} on this stream. {advice} by one of: {names}.")
     if metric in ("perplexity", "bits_per_byte", "accuracy", *TRACKING):
         return
-    stream = trial.stream if trial.stream.grows else make_stream(trial.config)
+    stream = trial.stream if trial.stream.kind.grows else make_stream(trial.config)
     if metric in PROBE_METRICS:
         zeros = pd.DataFrame(0.0, probe_times(stream, trial.config.probe_every), stream.classes)
         found = probe_metrics(zeros, stream.labels)
@@ -164,6 +166,11 @@ def _check_trials(config: Config, trials: list[Trial], local: bool) -> None:
         warn(warning)
 
 # %% ../nbs/09_sweep_.ipynb #1ede2c2d
+def _column(name: str) -> str:
+    """A part's settings are shown in the part's own column."""
+    return part if (part := name.partition(".")[0]) in NAMED else name
+
+
 def _about(config: Config, grids: list[dict[str, list[Any]]], everyone: list[Candidate]) -> dict[str, Any]:
     """What `sweep.json` says of the grids and the models."""
     given = {name: value for name, value in config.changes().items() if name != "retrain"}
@@ -172,7 +179,7 @@ def _about(config: Config, grids: list[dict[str, list[Any]]], everyone: list[Can
     return {
         "given": given,
         "grids": [{name: list(map(str, values)) for name, values in grid.items()} for grid in grids],
-        "varied": list(dict.fromkeys(name for grid in grids for name in grid if name != "models")),
+        "varied": list(dict.fromkeys(_column(name) for grid in grids for name in grid if name != "models")),
         "oracles": list(dict.fromkeys(one.model.label for one in everyone if one.model.entry.oracle)),
     }
 
@@ -209,7 +216,7 @@ def sweep(
     everyone = candidates(config, grids, len(dev_seeds or seeds))
     retrain = labels_to_retrain(config, {candidate.model.label for candidate in everyone})
     about = _about(config, grids, everyone)
-    folder = find_sweep(config, sweep_identity(config, grids), about)
+    folder = find_sweep(config.resolved(), sweep_identity(config, grids), about)
 
     quote = sweep_quote(folder) if config.quote == AUTO else config.quote
     trials = Trials(folder, "cpu" if scheduler else config.device, quote, halves=bool(dev_seeds))

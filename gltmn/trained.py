@@ -8,7 +8,7 @@ __all__ = ['TrainedModel']
 # %% ../nbs/08_trained.ipynb #48db1064
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -54,7 +54,7 @@ class _StoredModel:
             given["backbone"] = f"{given['backbone'].partition('@')[0]}@{revision}"
         if backbone:
             given["backbone"] = backbone
-        self.config = Config(**given | {"device": device, "corpus": [] if run.ordered else {}})
+        self.config = Config(**given | {"device": device, "corpus": {} if run.kind.in_fragments else []})
         model = resolve(self.config)
         now = json.loads(json.dumps(model.options, default=repr))
         changed = {name: value for name, value in run.model["options"].items() if value != now.get(name)}
@@ -89,7 +89,7 @@ class _StoredModel:
         return self.told(copy, label)
 
     def check_text(self) -> None:
-        if self.vocabulary.level == "class":
+        if not self.run.kind.of_text:
             raise InputError(
                 f"This needs a model of text, and {self.model.label} predicts a table's classes. "
                 "Use its learner's predict and learn."
@@ -97,15 +97,21 @@ class _StoredModel:
 
     def encode(self, text: str) -> Encoded:
         self.check_text()
-        return encode(text, self.vocabulary, document=self.run.ordered)
+        return encode(text, self.vocabulary, document=self.run.kind.has_documents)
 
 # %% ../nbs/08_trained.ipynb #1f351b54
+def _description(folder: Path) -> dict[str, Any] | None:
+    with suppress(InputError):
+        return ModelRun(folder).config
+    return None
+
+
 @contextmanager
 def _writing(folder: str | Path, description: dict[str, Any] | None = None) -> Iterator[Path]:
     """A `folder` that is new or empty, or whose config.json is this `description`."""
     path = Path(folder).expanduser()
     try:
-        ours = description and (path / "config.json").exists() and read_json(path / "config.json") == description
+        ours = description and _description(path) == description
         if not ours and path.exists() and any(path.iterdir()):
             raise InputError(f"{path} is not empty, and holds something else. Choose a new folder.")
         yield path

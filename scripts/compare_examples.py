@@ -17,7 +17,7 @@ from torch import nn
 
 from gltmn.data.stream import make_stream
 from gltmn.experiment import Config
-from gltmn.gltmn import GLTMN
+from gltmn.models.paper import GLTMN
 from gltmn.models.contextual import recall
 
 SEEDS = range(3)

@@ -16,7 +16,7 @@ from gltmn.data.examples import example_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.extend import Learner, model
-from gltmn.runs.identity import with_own_stream
+from gltmn.experiment import with_own_stream
 from gltmn.training import score
 
 SIZES = {"hidden": 8, "stm": 2, "max_modules": 4, "period": 100, "lr": 0.03, "device": "cpu"}

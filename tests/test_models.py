@@ -18,7 +18,7 @@ from gltmn.core.seeding import seeded
 from gltmn.experts import compiled_bank
 from gltmn.experts.bank import lstm_parameters
 from gltmn.experts.recurrent import LSTM
-from gltmn.gltmn import GLTMN
+from gltmn.models.paper import GLTMN
 from gltmn.kernels.simd import plain_path
 
 

@@ -136,4 +136,4 @@ def test_a_folder_has_the_name_that_it_had_whatever_parameters_are_given():
     given = {"corpus": {"a": "ab ba\n" * 900, "b": "cd dc\n" * 900}, "level": "byte", "lam": 400, "fragments": 4}
     given |= {"preset": "paper", "seed": 3, "steps": 10, "encoding": "latin-1", "probe_every": 800, "probe_tokens": 50}
     config = Config(**given, hidden=4, shared=1, rank=2, cache_size=9)
-    assert find_run(config, make_stream(config))[0].name == "texts-lam400-paper-seed3-89dc03eb"
+    assert find_run(config.resolved(), make_stream(config))[0].name == "texts-lam400-paper-seed3-89dc03eb"

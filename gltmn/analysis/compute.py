@@ -22,7 +22,8 @@ from ..runs.folder import ModelRun
 def plot_compute(models: Mapping[str, ModelRun], metrics: pd.DataFrame | None = None) -> Figure:
     """Perplexity or accuracy against FLOPs, for `run.models` or any labelled models, or for their mean `metrics`."""
     table = pd.DataFrame([model.metrics for model in models.values()], list(models)) if metrics is None else metrics
-    metric, unit = ("accuracy", "an example") if "accuracy" in table else ("perplexity", "a token")
+    kind = next(iter(models.values())).kind
+    metric, unit = "perplexity" if kind.of_text else kind.metric, kind.a_token
     table = table.reindex(columns=["flops_per_token", metric]).astype(float)
     shown, styles = table[table["flops_per_token"] > 0].dropna(), model_lines(models)
     if shown.empty:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from .colours import class_colours, model_colours
-from .names import counted, in_order, widest
+from .names import counted, in_order, plural, widest
 from .style import NothingToShow, by_width, class_legend, new_figure, tick_labels
 from ..evaluation import tracking
 from ..runs.folder import ModelRun
@@ -52,14 +52,14 @@ def delays(model: ModelRun) -> pd.Series:
 
 
 def _unit(model: ModelRun) -> str:
-    return "examples" if model.config["features"] else "tokens"
+    return f"{model.kind.token}s"
 
 
 def describe_contexts(model: ModelRun) -> str:
     """All that, in words."""
     table, waited = context_table(model), delays(model)
-    found = f"{counted(len(table), 'context')} for {counted(len(model.classes), 'class', 'classes')}"
-    pure = f"{purity(table):.1%} of the {'documents' if model.ordered else 'batches'}"
+    found = f"{counted(len(table), 'context')} for {counted(len(model.classes), 'class')}"
+    pure = f"{purity(table):.1%} of the {plural(model.kind.unit)}"
     text = f"{model.name} found {found}, and {pure} went to a context of their own class."
     if model.config["room"] == 1:
         return f"{text} It had room for only one context, so recall was impossible."
@@ -109,7 +109,7 @@ def plot_contexts(model: ModelRun) -> Figure:
         _draw_lanes(axes["time"], model, table.index)
         style = {"cmap": "Greys", "cbar": False, "annot": max(table.shape) <= 8, "rasterized": table.size > 1000}
         sns.heatmap(table.set_axis(names, axis=1), ax=axes["table"], fmt="d", vmin=0, **style)
-        axes["table"].set(xlabel="true class", title="Documents" if model.ordered else "Batches")
+        axes["table"].set(xlabel="true class", title=plural(model.kind.unit).title())
         axes["table"].tick_params("y", rotation=0)
         _draw_delays(axes["delay"], model)
         class_legend(figure, model.classes)

@@ -26,7 +26,7 @@ _LAST_DAY = 2_932_896.5  # of the year 9999, where matplotlib's dates end
 
 
 def _check_documents(model: ModelRun) -> None:
-    if not model.ordered:
+    if not model.kind.has_documents:
         raise NothingToShow(f"{model.name} was not trained on documents in order.")
 
 

@@ -40,7 +40,7 @@ def draw_band(ax: Axes, curve: pd.DataFrame, style: Mapping[str, Any]) -> None:
 
 
 def loss_unit(models: Mapping[str, ModelRun]) -> str:
-    return "nats an example" if all("accuracy" in model.metrics for model in models.values()) else "nats a token"
+    return f"nats {next(iter(models.values())).kind.a_token}"
 
 
 def plot_recovery(models: Mapping[str, ModelRun], batches: int = 15) -> Figure:

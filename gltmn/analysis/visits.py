@@ -21,7 +21,7 @@ from ..runs.folder import ModelRun
 
 # %% ../../nbs/analysis/visits.ipynb #8fdc2ff5
 def _contexts(model: ModelRun) -> pd.Series:
-    if not model.ordered or "context" not in model.documents:
+    if not model.kind.has_documents or "context" not in model.documents:
         raise NothingToShow(f"{model.name} does not track the contexts of documents.")
     return model.documents["context"]
 
@@ -109,7 +109,7 @@ def zoom_visits(model: ModelRun, words: int = 5) -> go.Figure:
 def rose_and_faded(model: ModelRun) -> pd.DataFrame:
     """A row for each `term` that `rose` or `faded` in a `period`, with its `evidence`, and its share of the documents
     `now` and `before`."""
-    if not model.ordered or "time" not in model.documents:
+    if not model.kind.has_documents or "time" not in model.documents:
         raise NothingToShow("What rose and faded by period needs dated documents. Give time_field.")
     quotes = quotes_of(model)
     if quotes["quote"] == "none":

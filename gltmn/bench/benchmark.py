@@ -52,7 +52,7 @@ class Workload:
 
     def full_grown(self) -> Learner:
         inner = innermost(learner := self.build())
-        if isinstance(inner, Contextual) and not self.stream.features:
+        if isinstance(inner, Contextual) and self.stream.kind.of_text:
             self._open_contexts(inner)
         while isinstance(inner, GrowingProduct) and inner.modules < self.model.parameters.grown:
             inner.manage_memory(inner.memory.period)

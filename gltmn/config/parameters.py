@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['AUTO', 'WARM_UP_BATCHES', 'PARAMETERS', 'STREAM_PARAMETERS', 'RUN_PARAMETERS', 'StreamParameters', 'ModelParameters',
-           'Parameters', 'read_parameter', 'stream_reads', 'Config']
+           'Parameters', 'read_parameter', 'stream_reads', 'Resolved', 'Config']
 
 # %% ../../nbs/config/04_parameters.ipynb #72a24af9
 from collections.abc import Mapping
@@ -18,7 +18,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from .choices import Choice, read_choices
 from .corpus_kind import corpus_kind
-from .presets import BUILT_IN, MODELS, MODELS_FOR_CLASSES, preset_values
+from .kinds import CLASSES, EXAMPLES, KINDS, StreamKind
+from .presets import BUILT_IN, MODELS_ON_A_BACKBONE, preset_values
 from gltmn.config.values import (
     AnyNames,
     Column,
@@ -162,7 +163,7 @@ class ModelParameters:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Parameters(ModelParameters, StreamParameters):
     models: Annotated[Names, AfterValidator(_models)] = _parameter(
-        "models to train, each like lstm or fast=gltmn(lr=0.01); auto suits the corpus", MODELS_FOR_CLASSES
+        "models to train, each like lstm or fast=gltmn(lr=0.01); auto suits the corpus", CLASSES.models
     )
     preset: Literal["quick", "paper"] = _parameter("quick or paper", "quick")
     device: Device = _parameter("cpu, cuda or cuda:N; auto takes a GPU if there is one")
@@ -180,12 +181,13 @@ class Parameters(ModelParameters, StreamParameters):
         return self.steps * self.rows
 
     @cached_property
-    def kind(self) -> str:
-        return corpus_kind(self.corpus, self.target_field, self.schedule)
+    def kind(self) -> StreamKind:
+        kind = KINDS[corpus_kind(self.corpus, self.target_field, self.schedule)]
+        return EXAMPLES if kind.of_text and self.level == EXAMPLES.level else kind  # arrays, which are not a corpus
 
     @property
-    def ordered(self) -> bool:
-        return self.kind in ("documents", "table")
+    def choices(self) -> list[Choice]:
+        return read_choices(self.models)
 
     @property
     def held_out_steps(self) -> int:
@@ -224,7 +226,7 @@ def read_parameter(name: str, value: object) -> Any:
 
 def stream_reads(p: Parameters) -> set[str]:
     """The parameters that make a difference to the stream, given the values of the others."""
-    name, classes = p.corpus if isinstance(p.corpus, str) else "", not p.ordered
+    name, classes = p.corpus if isinstance(p.corpus, str) else "", p.kind.in_fragments
     drawn = classes and not p.schedule
     used = {
         "languages": drawn and name in ("words", "news"),
@@ -233,14 +235,21 @@ def stream_reads(p: Parameters) -> set[str]:
         "top_words": p.level == "word",
         "backbone": bool(p.backbone),
         "probe_tokens": bool(p.probe_every),
-        "rows": p.level != "class",
-        "text_field": p.ordered and not p.target_field,
+        "rows": p.kind.of_text,
+        "text_field": p.kind.has_documents,
     }
     used |= dict.fromkeys(("encoding", "encoding_errors"), name not in ("", *BUILT_IN) or isinstance(p.corpus, list))
     used |= dict.fromkeys(("lam", "fragments"), drawn) | dict.fromkeys(("schedule", "blur"), classes)
-    used |= dict.fromkeys(("time_field", "time_format", "label_field", "max_tokens"), p.ordered)
-    used |= dict.fromkeys(("target_field", "tsv_quotes"), p.ordered)
+    used |= dict.fromkeys(("time_field", "time_format", "label_field", "max_tokens"), not classes)
+    used |= dict.fromkeys(("target_field", "tsv_quotes"), not classes)
     return {name for name in STREAM_PARAMETERS if used.get(name, True)}
+
+# %% ../../nbs/config/04_parameters.ipynb #06f8198f
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Resolved(Parameters):
+    """A run's parameters with the preset's choices filled in, and those of them that were `given`."""
+
+    given: dict[str, Any]
 
 # %% ../../nbs/config/04_parameters.ipynb #5e2b13bb
 @dataclass(frozen=True, init=False, repr=False)
@@ -251,16 +260,11 @@ class Config(Parameters):
         for name in (name for name in values if name not in PARAMETERS):
             raise unknown("parameter", name, PARAMETERS)
         if automatic := values.get("models") in (None, AUTO):
-            values["models"] = MODELS_FOR_CLASSES
+            values["models"] = CLASSES.models
         super().__init__(**{name: read_parameter(name, value) for name, value in values.items()})
-        _check_together(replace(self.resolved(), level=self.level))
         if automatic:
-            usual = MODELS.get(self.values()["level"], MODELS["documents"] if self.ordered else MODELS_FOR_CLASSES)
-            object.__setattr__(self, "models", usual)
-
-    @property
-    def choices(self) -> list[Choice]:
-        return read_choices(self.models)
+            object.__setattr__(self, "models", MODELS_ON_A_BACKBONE if self.backbone else self.kind.models)
+        _check_together(replace(self.resolved(), level=self.level))
 
     @property
     def model_names(self) -> list[str]:
@@ -275,23 +279,28 @@ class Config(Parameters):
             if isinstance(value, pd.DataFrame) or value != PARAMETERS[name].default
         }
 
-    def values(self) -> dict[str, Any]:
-        """Every parameter, with the choices that the preset makes for any model filled in."""
-        usual = ("class" if self.target_field else "byte" if self.ordered else "char", "all")
-        level, split = BUILT_IN.get(self.corpus if isinstance(self.corpus, str) else "", usual)
+    @cached_property
+    def _resolved(self) -> Resolved:
+        level, split = BUILT_IN.get(self.corpus if isinstance(self.corpus, str) else "", (self.kind.level, "all"))
         level = "subword" if self.backbone else level if self.level == AUTO else self.level
-        if level == "class":
+        if not self.kind.of_text:
             layout = {"rows": 1, "tracker": "loss"}
-        elif self.backbone or self.ordered or self.rows == 1:
+        elif self.backbone or not self.kind.in_fragments or self.rows == 1:
             layout = {"steps": self.batch_tokens, "rows": 1, "tracker": "text"}
         else:
             layout = {"tracker": "rows"}
         defaults = {name: parameter.default for name, parameter in PARAMETERS.items()}
         chosen = preset_values(self.preset, level) | {"level": level, "split": split}
-        return defaults | chosen | self.changes() | layout | ({} if self.tracker == AUTO else {"tracker": self.tracker})
+        given, tracker = self.changes(), {} if self.tracker == AUTO else {"tracker": self.tracker}
+        return Resolved(**defaults | chosen | given | layout | tracker, given=given)
 
-    def resolved(self) -> Parameters:
-        return Parameters(**self.values())
+    def resolved(self) -> Resolved:
+        """Every parameter, with the choices that the preset makes for any model filled in."""
+        return self._resolved
+
+    def values(self) -> dict[str, Any]:
+        """The same, by name."""
+        return {name: getattr(self._resolved, name) for name in PARAMETERS}
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r:.80}' for name, value in self.changes().items())})"
@@ -305,7 +314,7 @@ def _check_together(p: Parameters) -> None:
         raise InputError(f"level is {p.level!r}, but a backbone has a tokenizer of its own. Leave level out.")
     if p.level == "subword" and not p.backbone:
         raise InputError("Subwords come from a backbone's tokenizer. Give backbone, or another level.")
-    if p.lam < p.batch_tokens and not (p.schedule or p.ordered):
+    if p.lam < p.batch_tokens and p.kind.in_fragments and not p.schedule:
         raise InputError(
             f"lam is {p.lam}, under one batch of {p.batch_tokens} tokens (steps by rows). "
             f"Use a lam of at least {p.batch_tokens}."

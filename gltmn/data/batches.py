@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..config.kinds import CLASSES, StreamKind
 from .vocabulary import Vocabulary
 from ..errors import InputError
 
@@ -44,7 +45,7 @@ class BaseStream(ABC):
     fragments: NDArray[np.int64]  # of each batch
     features: tuple[int, ...] = ()  # the shape of one input, which for text is a token id
     notes: Sequence[str] = ()  # what was read and what was skipped, to print before training
-    ordered = grows = False  # whether it is documents; whether more may be appended
+    kind: StreamKind = CLASSES
 
     @abstractmethod
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
@@ -99,7 +100,7 @@ class BaseStream(ABC):
 class GrowingStream(BaseStream):
     """A stream in one row and in its own order, to which more may be appended."""
 
-    rows, grows = 1, True
+    rows = 1
     source: str
     provisional: int
     times: NDArray[np.int64]  # of each row, in microseconds; all 0 if it has none

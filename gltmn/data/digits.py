@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ..config.kinds import DIGITS
 from .examples import ExampleStream, Numbered
 
 # %% ../../nbs/data/10_digits.ipynb #4aa8b5b3
@@ -47,4 +48,6 @@ def digit_stream(
     orders, label_maps = permutations(64, permuted), permutations(10, not permuted)
     targets = label_maps[context, digits[image]], [str(digit) for digit in range(10)]
     images = _Images((pixels / 16).astype(np.float32), orders, image, context)
-    return ExampleStream(images, targets, contexts, steps, [image, orders[context, 0]])
+    stream = ExampleStream(images, targets, contexts, steps, [image, orders[context, 0]])
+    stream.kind = DIGITS
+    return stream

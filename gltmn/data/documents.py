@@ -19,6 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..config.kinds import DOCUMENTS
 from .batches import GrowingStream, label_batches
 from .readers.records import Documents, DocumentSettings, Records, Spool, class_notes
 from .readers.text import clean_document
@@ -88,7 +89,7 @@ def _notes(records: Records, store: _Store) -> Iterator[str]:
 class DocumentStream(GrowingStream):
     """The tokens of files, a DataFrame or a list of documents, in one row, in batches of `steps`."""
 
-    ordered = True
+    kind = DOCUMENTS
 
     def __init__(
         self,

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
+from ..config.kinds import EXAMPLES
 from .batches import BaseStream, label_batches
 from .readers.records import class_notes, clean_name
 from .vocabulary import Vocabulary
@@ -36,7 +37,7 @@ Numbered = tuple[NDArray[np.int64], list[str]]  # the number of each example's c
 class ExampleStream(BaseStream):
     """Examples in order. `identity` holds arrays, with a row for each example, that determine the `inputs`."""
 
-    rows = 1
+    kind, rows = EXAMPLES, 1
 
     def __init__(
         self, inputs: Inputs, targets: Numbered, contexts: Numbered | None, steps: int, identity: Sequence[NDArray[Any]]

@@ -8,7 +8,7 @@ __all__ = ['Stream', 'class_stream', 'make_stream', 'Batch']
 # %% ../../nbs/data/11_stream.ipynb #b9fc1f4d
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 
 import numpy as np
@@ -16,6 +16,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..config.corpus_kind import corpus_kind
+from ..config.kinds import KINDS
 from ..config.parameters import Config, Parameters
 from .batches import BaseStream, Batch  # noqa: F401
 from .builtin import addresses
@@ -193,7 +195,7 @@ def _digit_stream(settings: Parameters) -> BaseStream:
 
 
 def _check_level(settings: Parameters) -> None:
-    kind = settings.kind
+    kind = corpus_kind(settings.corpus, settings.target_field, settings.schedule)
     if settings.target_field and kind != "table":
         raise InputError("target_field names a column of a table. Give one as the corpus: a file, or a DataFrame.")
     if kind == "documents" and settings.level in ("char", "word"):
@@ -201,19 +203,23 @@ def _check_level(settings: Parameters) -> None:
             f"level is {settings.level!r}, but documents are read as bytes: any other vocabulary would depend on later "
             "text. Leave level out, or give a folder of classes."
         )
-    if (kind in ("table", "digits")) != (settings.level == "class"):
+    if KINDS[kind].of_text == (settings.level == "class"):
         raise InputError(
             f"level is {settings.level!r}, but tables and digits, and they alone, have the level 'class'. "
             "Leave out level, and backbone."
         )
 
 
+_STREAMS: dict[str, Callable[[Parameters], BaseStream]] = {
+    "classes": lambda settings: class_stream(settings, *open_classes(settings)),
+    "documents": _document_stream,
+    "digits": _digit_stream,
+    "table": lambda settings: TableStream(settings.corpus, settings.target_field, _reading(settings), settings.steps),
+}
+
+
 def make_stream(config: Config) -> BaseStream:
     """The stream that `config` describes."""
     settings = config.resolved()
     _check_level(settings)
-    if settings.kind == "table":
-        return TableStream(settings.corpus, settings.target_field, _reading(settings), settings.steps)
-    if settings.kind == "classes":
-        return class_stream(settings, *open_classes(settings))
-    return _document_stream(settings) if settings.kind == "documents" else _digit_stream(settings)
+    return _STREAMS[settings.kind.name](settings)

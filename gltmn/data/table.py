@@ -21,6 +21,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..config.corpus_kind import listed
+from ..config.kinds import TABLE
 from .batches import GrowingStream
 from .examples import ExampleStream, check_target, number_classes
 from .readers.records import Documents, DocumentSettings, Records, clean_name, spelling
@@ -156,6 +157,8 @@ def _columns(cells: pd.DataFrame) -> Iterator[_Column]:
 # %% ../../nbs/data/09_table.ipynb #38cbbeb5
 class TableStream(GrowingStream, ExampleStream):
     """The rows of a table, in batches of `steps`, with the column `target` to predict from the others."""
+
+    kind = TABLE
 
     def __init__(
         self, corpus: Documents, target: str, settings: DocumentSettings | None = None, steps: int = 20

@@ -49,7 +49,7 @@ def _of_surprises(model: ModelRun, old: int) -> list[str]:
 
 def news(run: Run) -> list[str]:
     """What is new in a run of documents that was continued, or else nothing."""
-    if not run.first.ordered:
+    if not run.kind.has_documents:
         return []
     model = main_model(run)
     documents, old = model.documents, model.config["continued_from"]

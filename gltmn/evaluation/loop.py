@@ -76,7 +76,7 @@ def learn_by_token(
             losses = -log_p.detach().gather(2, targets[..., None])[..., 0]  # in nats, [steps, rows]
             if not (loss := losses.mean().item()) < _DIVERGED:
                 raise DivergedError(f"the loss was {loss:.3g} at batch {index + 1} of {len(stream)}")
-            accuracy = int((log_p.argmax(2) == targets).sum()) / targets.numel() if stream.features else None
+            accuracy = None if stream.kind.of_text else int((log_p.argmax(2) == targets).sum()) / targets.numel()
             learner.learn(targets)
         yield Scored(batch, loss, losses, accuracy)
 

@@ -21,7 +21,7 @@ def _survivors(model: ModelRun) -> dict[int, int]:
 
 def units(model: ModelRun, column: str = "online_context") -> pd.DataFrame:
     """The `context`, `class` and `length` in tokens of each unit. A document's context is that of this `column`."""
-    if model.ordered:
+    if model.kind.has_documents:
         table = model.documents
         return pd.DataFrame({"context": table[column], "class": table["label"], "length": model.document_tokens})
     context, steps = model.contexts["context"].replace(_survivors(model)), model.contexts["heard"].map(len)
@@ -45,7 +45,7 @@ def adjusted_rand(assigned: pd.DataFrame) -> float:
 def delays(model: ModelRun) -> pd.Series:
     """The delay at each return, by fragment, or NaN if the switch was missed."""
     parts = assigned = units(model)
-    if model.config["schedule"] and not model.ordered:  # whose switches fall inside batches
+    if model.config["schedule"] and not model.kind.has_documents:  # whose switches fall inside batches
         parts = pd.DataFrame(split_schedule(model.config["schedule"]), columns=["class", "length"])
     grouped, rows = parts.groupby(_fragment_numbers(parts)), model.config["rows"]
     ends = grouped["length"].sum().cumsum() // rows

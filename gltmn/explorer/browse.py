@@ -41,8 +41,8 @@ def _figures(runs: list[Run]) -> Iterator[tuple[str, Callable[[Any], Figure], ob
         which = f", run {number}" if len(runs) > 1 else ""
         if run.classes and not together:
             yield f"Loss after a switch{which}", plot_recovery, run.models
-        yield f"Loss along the stream{which}", plot_bits if run.first.ordered else plot_stream, run.models
-        if run.first.ordered and len(run.models) > 1:
+        yield f"Loss along the stream{which}", plot_bits if run.kind.has_documents else plot_stream, run.models
+        if run.kind.has_documents and len(run.models) > 1:
             yield f"Gain over the baseline{which}", plot_gain, run.models
 
 
@@ -81,7 +81,7 @@ class Contexts(widgets.HTML):  # type: ignore[misc]
         best = min(tracking, key=lambda one: one.metrics["perplexity"], default=None)
         with errors_to(self):
             if tracker := model if model.has_contexts else best:
-                panels = context_panels(tracker) if tracker.ordered else [panel(plot_contexts, tracker)]
+                panels = context_panels(tracker) if tracker.kind.has_documents else [panel(plot_contexts, tracker)]
                 self.value = f"<h4>{as_text(f'The contexts of {tracker.name}')}</h4>{''.join(map(as_figure, panels))}"
             else:
                 self.value = as_text("No model in this run tracks contexts. gltmn-recall and gltmn-hybrid do.", GREY)
@@ -90,7 +90,7 @@ class Contexts(widgets.HTML):  # type: ignore[misc]
 def _position(model: ModelRun, batch: int) -> str:
     now = model.log.iloc[batch]
     about = {"fragment": now["sequence"], "class": now["domain_name"]} if model.classes else {}
-    if model.ordered:
+    if model.kind.has_documents:
         at = model.document_tokens.cumsum().searchsorted(batch * model.config["steps"], side="right")
         about = model.documents.iloc[[at]].filter(["document", "time", "label", "context"]).to_dict("records")[0]
     about |= {name: f"{now[name]:.2f}" for name in ("loss", "accuracy") if name in now}
@@ -112,7 +112,7 @@ def _passage(run: Run, read: Callable[[int], str] | None, batch: int) -> str:
     if not (read and (text := read(batch))):
         return as_text("The run folder does not hold this text, and the corpus is gone or has changed.", GREY)
     classes = run.first.log["domain"].to_numpy()
-    earlier = range(batch)[-1:] if run.first.ordered else np.flatnonzero(classes[:batch] == classes[batch])[-3:]
+    earlier = range(batch)[-1:] if run.kind.has_documents else np.flatnonzero(classes[:batch] == classes[batch])[-3:]
     gap = " " if run.first.config["level"] == "word" else ""
     before = "".join(read(int(number)) + gap for number in earlier)
     marked = "background: #FDF3E3; color: black"
@@ -157,7 +157,7 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
         self.figures.value = view(*pictures) if pictures else ""
         self.text.value = as_text(f"{_position(self.model, batch)}\n", "font-weight: bold")
         with errors_to(self.text):
-            if not self.model.config["features"]:  # examples have no text
+            if self.model.kind.of_text:
                 self.text.value += _passage(self.run, self.reader(self.run), batch)
 
 # %% ../../nbs/explorer/01_browse.ipynb #ad714dae
@@ -166,7 +166,7 @@ _MOST_SAMPLES = 50
 
 def sample_classes(model: ModelRun, tokens: int = 200, temperature: float = 0.8, seed: int = 0) -> dict[str, str]:
     """Text for each class or else context: under its mean mixture weights or, from an oracle, by its own module."""
-    if model.config["features"]:
+    if not model.kind.of_text:
         raise InputError(f"{model.name} has learned to classify examples, and writes no text.")
     trained = TrainedModel(model.path, device="cpu")
     write = partial(trained.sample, tokens=tokens, temperature=temperature, seed=seed)

@@ -21,7 +21,7 @@ import pandas as pd
 from ..analysis.colours import NEUTRAL, class_colours
 from ..analysis.history import Placement
 from ..analysis.player import curve, discs, key, stage, view
-from ..catalogue import model_names, stream_kind
+from ..catalogue import model_names, recipe_kind
 from ..config.parameters import STREAM_PARAMETERS, Config, stream_reads
 from ..config.presets import BUILT_IN
 from ..errors import InputError
@@ -89,12 +89,12 @@ class Live(widgets.VBox):  # type: ignore[misc]
     def _show_controls(self) -> None:
         with suppress(InputError, OSError, RuntimeError):  # a path that leads nowhere, which Start will explain
             config = Config(corpus=self._corpus())
-            config = replace(config, target_field=self.controls["target_field"].value) if config.ordered else config
+            config = replace(config, target_field=self.controls["target_field"].value) if config.kind.grows else config
             unused = {*STREAM_PARAMETERS} - stream_reads(config.resolved())
             for name, control in self.controls.items():
                 control.layout.display = "none" if name in unused else None
             models, chosen = self.controls["models"], self.controls["models"].value
-            models.options = model_names(stream_kind(config.values()))
+            models.options = model_names(recipe_kind(config.resolved()))
             models.value = chosen if chosen in models.options else models.options[0]
 
     def _config(self) -> Config:

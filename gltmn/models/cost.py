@@ -177,7 +177,7 @@ def estimate(spec: ModuleSpec, p: Parameters, reads: Collection[str], tokens: in
     if "ngram_entries" in reads:  # contexts divide the text among them, and the shared experts see it all
         tables = 3 if "tracker" in reads else modules
         cost += counts_cost(spec, min(p.ngram_entries, (p.ngram_order + 1) * tokens)).copies(tables)
-    if "tracker" in reads and p.rows == 1 and p.level != "class":  # it, and any byte mixer, go a token at a time
+    if "tracker" in reads and p.rows == 1 and p.kind.of_text:  # it, and any byte mixer, go a token at a time
         cost += Cost(operations=2 * spec.steps)
     if "gate_hidden" in reads:
         weights = 4 * p.gate_hidden * (p.gate_hidden + spec.embedding)

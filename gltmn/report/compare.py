@@ -62,10 +62,12 @@ def opening(runs: Sequence[Run]) -> str:
 # %% ../../nbs/report/06_compare.ipynb #84442c98
 def _stream(run: Run, across_seeds: bool) -> tuple[Any, ...]:
     config = run.first.config
-    if config["grows"]:
+    if run.kind.grows:
         return (config["corpus_hash"],)
     layout = ("lam", "fragments", "steps", "rows")
-    seeded = across_seeds and not config["own_stream"] and (config["blur"] or config["backbone"] or config["features"])
+    seeded = (
+        across_seeds and not config["own_stream"] and (config["blur"] or config["backbone"] or not run.kind.of_text)
+    )
     text = ("corpus", "level", "split", "blur", "backbone", "schedule") if seeded else ("corpus_hash",)
     return tuple(config[name] for name in (*text, *layout))
 
@@ -80,6 +82,6 @@ def findings(runs: Sequence[Run]) -> list[str]:
     if not comparable(runs):
         caveat = "The runs are not on one stream, so their losses are not comparable."
         return [caveat, *(f"Run {n}: {content.findings(run.models)[0]}" for n, run in enumerate(runs, 1))]
-    reordered = not runs[0].first.config["grows"] and len({run.first.config["seed"] for run in runs}) > 1
+    reordered = not runs[0].kind.grows and len({run.first.config["seed"] for run in runs}) > 1
     caveats = ["Different seeds put the same text in different orders."] if reordered else []
     return [*caveats, *content.findings(labelled_models(runs))]

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..analysis.documents import baseline_of
-from ..analysis.names import counted, in_order
+from ..analysis.names import counted, in_order, plural
 from ..metrics import FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, decimals
 from .paper import PaperColumn
-from ..runs.folder import ModelRun, Run
+from ..runs.folder import ModelRun, Run, shared_metrics
 
 # %% ../../nbs/report/01_content.ipynb #dbeb2429
 def _documents(model: ModelRun) -> str:
@@ -31,13 +31,13 @@ def _documents(model: ModelRun) -> str:
 
 
 def _batches(model: ModelRun) -> str:
-    config, names = model.config, ("context", "contexts") if "accuracy" in model.metrics else ("class", "classes")
-    unit = {"char": "characters", "subword": "tokens", "class": "examples"}.get(config["level"], f"{config['level']}s")
-    size, classes = f"{config['stream_tokens']:,} {unit}", counted(len(model.classes), *names)
+    config, kind = model.config, model.kind
+    unit = {"char": "characters", "word": "words", "byte": "bytes"}.get(config["level"], plural(kind.token))
+    size, classes = f"{config['stream_tokens']:,} {unit}", counted(len(model.classes), kind.label)
     if config["own_stream"]:
         return f"{size}{f' of {classes}' if model.classes else ''}, in a stream that was built in Python."
     source = "" if config["corpus_in_memory"] else f" of the corpus {config['corpus']}"
-    if config["grows"]:
+    if kind.grows:
         return f"{size}{source}, with {counted(config['vocabulary_size'], 'value')} of {config['target_field']}."
     layout = f"in {config['fragments']} fragments of {classes} with a mean length of {config['lam']:,}"
     if schedule := config["schedule"]:
@@ -48,7 +48,7 @@ def _batches(model: ModelRun) -> str:
 
 def setting(run: Run) -> str:
     """What the models were trained on."""
-    config, stream = run.first.config, _documents(run.first) if run.first.ordered else _batches(run.first)
+    config, stream = run.first.config, _documents(run.first) if run.kind.has_documents else _batches(run.first)
     if name := config["backbone"]:
         stream += (
             f" The backbone is {name}, and perplexity is over its tokens. It may have seen public text in training."
@@ -80,8 +80,8 @@ def leaders(metric: str, values: Mapping[str, float | None]) -> list[str]:
 
 
 def main_metric(models: Mapping[str, ModelRun]) -> str:
-    shared = (name for name in ("accuracy", "bits_per_byte") if all(name in m.metrics for m in models.values()))
-    return next(shared, "perplexity")
+    """The first metric that all the `models` have."""
+    return next(name for name in shared_metrics(models.values()) if all(name in m.metrics for m in models.values()))
 
 
 def _values(models: Mapping[str, ModelRun], metric: str, oracles: bool = False) -> dict[str, Any]:
@@ -170,7 +170,7 @@ class Cell:
 def paper_column(model: ModelRun) -> PaperColumn | None:
     """The paper's results on the stream most like this one, if any is like it."""
     config = model.config
-    unlike = any(config[name] for name in ("ordered", "schedule", "blur", "own_stream", "backbone"))
+    unlike = any(config[name] for name in ("schedule", "blur", "own_stream", "backbone"))
     if unlike or config["level"] not in ("char", "word") or (config["steps"], config["rows"]) != (20, 10):
         return None
     return PaperColumn.nearest(config["level"], config["lam"])
@@ -243,7 +243,7 @@ def commands(run: Run) -> list[str]:
     """Commands that repeat the run."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for model in run.models.values():
-        stand_in = "YOUR-FILE" if model.config["grows"] else "FOLDER-OF-YOUR-TEXTS"
+        stand_in = "YOUR-FILE" if model.kind.grows else "FOLDER-OF-YOUR-TEXTS"
         given = {"corpus": stand_in if model.config["corpus_in_memory"] else model.config["corpus"]}
         given |= model.config["given"]
         if model.config.get("plugins"):

@@ -119,11 +119,11 @@ def tables(experiment: Experiment, spread: str) -> Iterator[tuple[str, Table]]:
 def _figures(experiment: Experiment) -> Iterator[tuple[str, Callable[..., Figure], Any]]:
     models = experiment.models()
     first = next(iter(models.values()))
-    names = ("flops_per_token", "accuracy" if "accuracy" in first.metrics else "perplexity")
+    names = ("flops_per_token", "perplexity", first.kind.metric)
     means = pd.DataFrame({name: experiment.values(name) for name in names}).groupby(level=0, sort=False).mean()
     yield "compute", partial(plot_compute, metrics=means), experiment.rows()
     yield from (("bits", plot_bits, models), ("gain", plot_gain, models))
-    if "accuracy" in first.metrics:
+    if "accuracy" in first.kind.sections:
         yield "accuracy", plot_accuracy, models
     if by_class := shown_by_class(first):
         yield from (("recovery", plot_recovery, models), ("stream", plot_stream, models))

@@ -49,7 +49,7 @@ _QUOTING = {
 
 
 def _quoting(run: Run) -> str:
-    if not run.first.ordered:
+    if not run.kind.has_documents:
         return ""
     quote, stored = quote_of(run.path), {quotes_of(model)["quote"] for model in run.models.values()}
     if all(LEVELS.index(quote) <= LEVELS.index(level) for level in stored):

@@ -92,12 +92,12 @@ _MOST_CLASSES, _MOST_BATCHES = 50, 50_000
 
 def shown_by_class(model: ModelRun) -> bool:
     """Whether there are classes, and few enough to draw."""
-    return bool(model.classes) and (not model.config["grows"] or len(model.classes) <= _MOST_CLASSES)
+    return bool(model.classes) and (not model.kind.grows or len(model.classes) <= _MOST_CLASSES)
 
 
 def shown_by_batch(model: ModelRun) -> bool:
     """Whether the logs of weights and contexts are short enough to load."""
-    return not model.config["grows"] or model.config["stream_tokens"] <= _MOST_BATCHES * model.config["steps"]
+    return not model.kind.grows or model.config["stream_tokens"] <= _MOST_BATCHES * model.config["steps"]
 
 # %% ../../nbs/report/02_panels.ipynb #92499851
 _MOST_ROWS = 100
@@ -157,7 +157,7 @@ def _surprises(model: ModelRun) -> Panel:
 # %% ../../nbs/report/02_panels.ipynb #993e6e2f
 def best_tracker(run: Run) -> ModelRun | None:
     """The model whose contexts are shown, if the run is of documents and any has contexts."""
-    return model if run.first.ordered and (model := main_model(run)).has_contexts else None
+    return model if run.kind.has_documents and (model := main_model(run)).has_contexts else None
 
 
 def describe_visits(model: ModelRun) -> str:
@@ -229,16 +229,17 @@ def _inside(run: Run) -> dict[str, list[Panel]]:
         recalling = best_tracker(run) or recalling
         about = "".join(f" {describe_contexts(model)}" for model in models if model.has_contexts)
         found = panel(plot_contexts, recalling, more=about)
-        heading = f"The contexts of {recalling.name}{', against the labels' if recalling.ordered else ''}"
+        heading = f"The contexts of {recalling.name}{', against the labels' if run.kind.has_documents else ''}"
         sections[heading] = [found, *(_memory_panels(recalling) if recalling.has_weights else [])]
     return sections
 
 
-def sections(run: Run) -> dict[str, list[Panel]]:
-    """The panels of `run`, under their headings."""
-    first, found = run.first, _document_sections(run) if run.first.ordered else {}
-    if "accuracy" in first.metrics:
-        found["Accuracy along the stream"] = [panel(plot_accuracy, run.models)]
+def _accuracy_sections(run: Run) -> dict[str, list[Panel]]:
+    return {"Accuracy along the stream": [panel(plot_accuracy, run.models)]}
+
+
+def _label_sections(run: Run) -> dict[str, list[Panel]]:
+    first, found = run.first, dict[str, list[Panel]]()
     if not first.classes:
         cycling = [model for model in run.models.values() if model.has_memory and not model.has_contexts]
         if cycling and shown_by_batch(first):
@@ -255,8 +256,16 @@ def sections(run: Run) -> dict[str, list[Panel]]:
         found["The cache"] = [panel(plot_cache, run)]
     if not shown_by_batch(first):
         nothing = (
-            f"The weights, the memory and the delays are left out past {counted(_MOST_BATCHES, 'batch', 'batches')}. "
+            f"The weights, the memory and the delays are left out past {counted(_MOST_BATCHES, 'batch')}. "
             "The functions of gltmn.analysis still draw them."
         )
         return found | {"Inside the model": [Panel(nothing=nothing)]}
     return found | _inside(run)
+
+# %% ../../nbs/report/02_panels.ipynb #fe71d987
+_SECTIONS = {"documents": _document_sections, "accuracy": _accuracy_sections, "labels": _label_sections}
+
+
+def sections(run: Run) -> dict[str, list[Panel]]:
+    """The panels of `run`, under their headings."""
+    return {heading: panels for name in run.kind.sections for heading, panels in _SECTIONS[name](run).items()}

@@ -18,10 +18,11 @@ from ..analysis.colours import model_colours
 from ..analysis.names import counted, short_names
 from ..analysis.style import by_width, new_figure, two_panels
 from ..config.parameters import AUTO, read_parameter
+from ..documents.quotes import set_sweep_quote
 from ..metrics import ALL_METRICS, HIGHER_IS_BETTER, decimals
 from .panels import panel
 from .template import render, save_page
-from ..runs.sweep import SPREAD, Sweep, set_sweep_quote, spell, wide
+from ..runs.sweep import SPREAD, Sweep, spell, wide
 
 # %% ../../nbs/report/05_sweep.ipynb #1f624223
 _BODY = """

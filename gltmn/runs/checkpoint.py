@@ -77,7 +77,7 @@ def save_checkpoint(path: Path, state: Any, position: dict[str, Any]) -> None:
 def load_checkpoint(path: Path, device: torch.device | str = "cpu") -> tuple[Any, dict[str, Any]]:
     """The state and the position. Tensors of a nested state that were on a GPU go to `device`."""
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "pt", backend="pread") as file:
             state, notes = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
         if notes.get("crc32") != _checksum(state, notes.get("position", "")):
             raise SafetensorError("its checksum does not match")

@@ -22,6 +22,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..config.kinds import KINDS
 from ..errors import InputError, unknown
 from ..evaluation.forgetting import read_probes
 from gltmn.metrics import (
@@ -142,8 +143,12 @@ class ModelRun:
         self.classes: list[str] = self.config["classes"]
         self.model: dict[str, Any] = self.config["model"]
         self.oracle: bool = self.model["oracle"]
-        self.ordered: bool = self.config["ordered"]  # whether the stream was documents in order
-        self.earlier_release: bool = self.config["begun_with"] != RELEASE
+        self.kind = KINDS[self.config["kind"]]
+
+    def begun_before(self, release: str = RELEASE) -> bool:
+        """Whether it was begun by a release earlier than this one."""
+        then, now = ([*map(int, one.split("."))] for one in (self.config["begun_with"], release))
+        return then < now
 
     @property
     def finished(self) -> bool:
@@ -158,7 +163,7 @@ class ModelRun:
     def provenance(self) -> str:
         """When it finished, and which release began it if that is not this one."""
         when = f"{datetime.fromisoformat(self.metrics['finished']).astimezone():%Y-%m-%d %H:%M}"
-        return f"{when}, by gltmn {self.config['begun_with']}" if self.earlier_release else when
+        return f"{when}, by gltmn {self.config['begun_with']}" if self.begun_before() else when
 
     def entries(self, name: str) -> list[Any]:
         """The lines of a log that the model kept."""
@@ -248,9 +253,8 @@ class ModelRun:
 # %% ../../nbs/runs/00_folder.ipynb #0f4f0271
 def shared_metrics(models: Collection[ModelRun]) -> list[str]:
     """The columns of a table of these `models`: each metric that any of them has."""
-    in_bytes, examples = (any(name in model.metrics for model in models) for name in ("bits_per_byte", "accuracy"))
-    labelled, probed = any(model.classes for model in models), any(model.has_probes for model in models)
-    return metric_names(labelled, in_bytes, probed, examples)
+    names = (metric_names(m.kind, m.config["level"], bool(m.classes), m.has_probes) for m in models)
+    return sorted(set().union(*names), key=ALL_METRICS.index)
 
 
 def _is_model_folder(path: Path) -> bool:
@@ -272,7 +276,7 @@ class Run:
         self.path = locate(path)
         self.name, self.report = self.path.resolve().name, self.path / "report.html"
         started = model_runs(self.path)
-        longest = max((model.config["stream_tokens"] for model in started if model.config["grows"]), default=0)
+        longest = max((model.config["stream_tokens"] for model in started if model.kind.grows), default=0)
         # A model is not finished either if documents have been appended since.
         self.models = {m.name: m for m in started if m.finished and m.config["stream_tokens"] >= longest}
         self.unfinished = [model.name for model in started if model.name not in self.models]
@@ -287,7 +291,7 @@ class Run:
         for model in self.models.values():
             _ = model.metrics  # which checks the files
         self.first = next(iter(self.models.values()))  # for what all the models share: the stream
-        self.classes = self.first.classes
+        self.classes, self.kind = self.first.classes, self.first.kind
         # What `run` adds: the stream, what is new in it, the models that it did not train, and any that it left out.
         self.stream: Any = None
         self.news, self.reused, self.unchecked = list[str](), list[str](), list[str]()
@@ -332,7 +336,7 @@ class Run:
         notes += [
             f"{name} was begun by gltmn {model.config['begun_with']}."
             for name, model in self.models.items()
-            if model.earlier_release and name not in self.reused
+            if model.begun_before() and name not in self.reused
         ]
         return "\n".join(["", *self.news, *([""] if self.news else []), format_table(table), *notes, "", where])
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..catalogue import Model
-from ..config.parameters import RUN_PARAMETERS, Config
+from ..config.parameters import RUN_PARAMETERS, Resolved
 from ..data.batches import BaseStream
 from ..errors import InputError
 from ..models.cost import check_cost, pick_device
@@ -39,7 +39,7 @@ def _stream_changes(old: ModelRun, new: Mapping[str, Any], stream: BaseStream) -
             for one in (old.config, new)
         )
         return [f"the backbone was {was}, and is now {now}"]
-    layout = ("seed", "steps", "level", *(() if stream.grows else ("lam", "fragments", "rows")))
+    layout = ("seed", "steps", "level", *(() if stream.kind.grows else ("lam", "fragments", "rows")))
     if changes := _changed(old.config, new, layout):
         return changes
     if problem := stream.change_since(old.config):
@@ -67,7 +67,7 @@ def _check_strangers(folder: Path, wanted: Collection[str], started: Collection[
 
 def _as_begun(model: Model, old: ModelRun, new: Mapping[str, Any]) -> Model:
     """`model` with the presets of the earlier release that began it, if it was asked for in the same words."""
-    if not old.earlier_release or any(old.config[name] != new[name] for name in ("given", "models")):
+    if not old.begun_before() or any(old.config[name] != new[name] for name in ("given", "models")):
         return model
     values = {name: old.config[name] for name in model.reads if name in old.config}
     options = {name: old.model["options"].get(name, value) for name, value in model.options.items()}
@@ -84,6 +84,13 @@ def _saved_batches(old: ModelRun) -> int:
 # %% ../../nbs/runs/07_resume.ipynb #eb44e1b3
 _EDITED = "the registered code has changed"
 _WAYS_ON = 'Give it another label, or set retrain to {} or to "changed", which keeps the old results under previous/.'
+
+
+def _ours_changed(model: Model, old: ModelRun) -> bool:
+    """Whether a release since `old` was begun explains other losses. Users' code may be built on parts that changed."""
+    if not model.has_user_code:
+        return old.begun_before()
+    return (old.has_contexts and old.begun_before("0.2.0")) or (not old.kind.of_text and old.begun_before("0.3.0"))
 
 
 def _replayed(
@@ -103,7 +110,7 @@ def _replayed(
             "Does it draw from a generator that it has not seeded?"
         )
     cause = f"{_EDITED}, or something that it reads" if model.has_user_code else "gltmn's own code has changed"
-    if old.earlier_release and (not model.has_user_code or old.has_contexts):
+    if _ours_changed(model, old):
         return cause, (
             f"{old.name} is from gltmn {old.config['begun_with']}, whose model differs from today's. What it learned "
             f"is kept. For today's results, set retrain to {old.name}."
@@ -121,15 +128,20 @@ class Review:
     """Refuses `models` that clash with `folder`, or finds those to train `afresh` or on an `appended` stream."""
 
     def __init__(
-        self, folder: Path, models: Sequence[Model], config: Config, stream: BaseStream, retrain: Collection[str] = ()
+        self,
+        folder: Path,
+        models: Sequence[Model],
+        settings: Resolved,
+        stream: BaseStream,
+        retrain: Collection[str] = (),
     ) -> None:
         self.folder, self.stream, self.retrain = folder, stream, {*retrain}
         self.afresh, self.appended, self.warnings = list[str](), list[str](), list[str]()
         self.models, started = {m.label: replace(m, features=stream.features) for m in models}, model_runs(folder)
         for old in started:
             if (model := self.models.get(old.name)) and not self._may_retrain(old):
-                self.models[old.name] = _as_begun(model, old, describe(config, model, stream))
-        self.descriptions = {label: describe(config, model, stream) for label, model in self.models.items()}
+                self.models[old.name] = _as_begun(model, old, describe(settings, model, stream))
+        self.descriptions = {label: describe(settings, model, stream) for label, model in self.models.items()}
         self.compare()
         for old in (old for old in started if old.name not in self.afresh):
             whole = old.finished and old.metrics and old.name not in self.appended  # reading the metrics checks them
@@ -148,14 +160,14 @@ class Review:
         for old in (old for old in started if old.name not in self.afresh):
             new = self.descriptions.get(old.name)
             if changes := _stream_changes(old, new or next(iter(self.descriptions.values())), self.stream):
-                if not (self.stream.grows and new and self._may_retrain(old)):
+                if not (self.stream.kind.grows and new and self._may_retrain(old)):
                     raise _refusal(old, "; ".join(changes), "Choose another out, or move that folder away.")
                 self.afresh.append(old.name)
             elif new:
                 self._compare_model(old, new)
 
     def _compare_model(self, old: ModelRun, new: Mapping[str, Any]) -> None:
-        known = old.config["source_hash"] or not old.earlier_release
+        known = old.config["source_hash"] or not old.begun_before("0.2.0")
         edited = known and old.config["source_hash"] != new["source_hash"]
         saved = old.finished or (old.path / "checkpoint.safetensors").exists()
         if old.name in self.retrain or (edited and not saved):

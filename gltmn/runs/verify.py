@@ -115,7 +115,7 @@ def _in_doubt(model: Model, stored: ModelRun, new: Mapping[str, Any], stream: Ba
 
 def _extent(model: Model, stored: ModelRun, stream: BaseStream) -> tuple[float, float, float]:
     """The batches to replay, and the least and the most seconds to take."""
-    if not model.has_user_code and (stored.earlier_release or stored.config["replay"]["gltmn_hash"] == gltmn_hash()):
+    if not model.has_user_code and (stored.begun_before() or stored.config["replay"]["gltmn_hash"] == gltmn_hash()):
         return _FEW_BATCHES, 0, inf
     cycle = model.values["period"] / (stream.steps * stream.rows) if "period" in model.reads else 0
     return max(len(stream) / 20, _CYCLES * cycle + _FEW_BATCHES), _LEAST_SECONDS, _MOST_SECONDS

@@ -17,10 +17,11 @@ from os import PathLike
 from typing import Any
 
 from ..catalogue import Model, is_plain, resolve
-from ..config.choices import Choice, read_choices
+from ..config.choices import Choice, read_choices, with_settings
 from ..config.parameters import PARAMETERS, RUN_PARAMETERS, STREAM_PARAMETERS, Config
 from ..config.values import split_list
 from ..errors import InputError, unknown
+from ..models.parts import NAMED
 
 # %% ../../nbs/sweeps/00_grid.ipynb #1062b559
 Grid = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -35,7 +36,7 @@ MOST_TRIALS = 10_000
 
 def _parse(text: str) -> list[dict[str, Any]]:
     words = shlex.shlex(APPENDIX if text == "appendix" else text, posix=True, punctuation_chars=";")
-    words.whitespace_split, words.commenters = True, ""
+    words.whitespace_split, words.commenters, words.escape = True, "", ""  # a backslash is part of a path
     grids: list[dict[str, Any]] = [{}]
     try:
         listed = list(words)
@@ -129,17 +130,23 @@ class Candidate:
 def _combinations(config: Config, grid: Mapping[str, list[Any]]) -> Iterator[tuple[Config, dict[str, Any]]]:
     """A configuration of one model for each combination in `grid`, with the values that the grid gave it."""
     choices = read_choices(grid.get("models", config.models))
-    options = [name for name in grid if "." in name]
-    for label in {name.rpartition(".")[0] for name in options} - {choice.label for choice in choices}:
-        raise unknown("label in the grid", label, [choice.label for choice in choices])
+    labels = [choice.label for choice in choices]
+    of_parts = [name for name in grid if name.rpartition(".")[0] in NAMED.keys() - labels]
+    options = [name for name in grid if "." in name and name not in of_parts]
+    for label in {name.rpartition(".")[0] for name in options} - {*labels}:
+        raise unknown("label in the grid", label, [*labels, *NAMED])
     grid = {"models": choices} | dict(grid) | {"models": choices}
     for values in product(*grid.values()):
         given = dict(zip(grid, values, strict=True))
         choice: Choice = given.pop("models")
         own = {name: value for name, value in given.items() if name.rpartition(".")[0] == choice.label}
         choice = replace(choice, options=choice.options | {name.rpartition(".")[2]: str(v) for name, v in own.items()})
-        parameters = {name: value for name, value in given.items() if name not in options}
+        parameters = {name: value for name, value in given.items() if "." not in name}
         combined = Config(**config.changes() | parameters | {"models": str(choice)})
+        for name in of_parts:  # such as tracker.ratio
+            part, _, setting = name.partition(".")
+            parameters[part] = with_settings(resolve(combined).values[part], {setting: str(given[name])})
+            combined = replace(combined, **parameters)
         yield combined, {name: getattr(combined, name) for name in parameters} | own
 
 

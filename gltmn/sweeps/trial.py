@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ..catalogue import Model, resolve
-from ..config.corpus_kind import corpus_kind, is_paths
+from ..config.corpus_kind import is_paths
+from ..config.kinds import DIGITS
 from ..config.parameters import AUTO, Config
 from ..config.presets import BUILT_IN
 from ..config.values import split_list
@@ -53,8 +54,8 @@ class Trial:
 
     @property
     def metric_names(self) -> list[str]:
-        labelled, in_bytes = bool(self.stream.classes), self.stream.vocabulary.level in ("byte", "subword")
-        names = metric_names(labelled, in_bytes, bool(self.config.probe_every), bool(self.stream.features))
+        stream, labelled = self.stream, bool(self.stream.classes)
+        names = metric_names(stream.kind, stream.vocabulary.level, labelled, bool(self.config.probe_every))
         return [*names, *TRACKING] if labelled and "tracker" in self.model.reads else names
 
     @property
@@ -101,12 +102,12 @@ class Trials:
         split: Any = self.splits.get(stage, AUTO) if candidate.config.split == AUTO else candidate.config.split
         spellings = [replace(one, seed=seed, split=split, out=AUTO) for one in (candidate.config, *candidate.spellings)]
         config, choice = spellings[0], candidate.model.choice
-        seeded = config.blur or corpus_kind(config.corpus) == "digits"  # whose text itself depends on the seed
+        seeded = config.blur or config.kind is DIGITS  # whose text itself depends on the seed
         if (key := (stream_key(config), seed if seeded else None)) not in self._texts:
             self._texts[key] = make_stream(config)
         root = self.folder / "runs" / choice.label
         identity = [[choice.name, choice.options]] if str(choice) != choice.name else []
-        found = [(one, *find_run(one, self._texts[key], root, *identity)) for one in spellings]
+        found = [(one, *find_run(one.resolved(), self._texts[key], root, *identity)) for one in spellings]
         config, folder, stream = next((one for one in found if one[1].exists()), found[0])
         config = _for_a_worker(replace(config, out=folder, quote=self.quote))
         model = replace(resolve(replace(config, device=self.device)), features=stream.features)
@@ -118,8 +119,9 @@ class Trials:
         for trial in (trial for trial in trials if trial.folder.exists()):
             config = replace(trial.config, device=self.device)
             if (key := (stream_key(config), config.seed)) not in streams:
-                streams[key] = trial.stream if trial.stream.grows else find_run(config, make_stream(config))[1]
-            reviews.append((trial, Review(trial.folder, [trial.model], config, streams[key], retrain)))
+                grows = trial.stream.kind.grows
+                streams[key] = trial.stream if grows else find_run(config.resolved(), make_stream(config))[1]
+            reviews.append((trial, Review(trial.folder, [trial.model], config.resolved(), streams[key], retrain)))
         for warning in dict.fromkeys(warning for _, review in reviews for warning in review.warnings):
             warn(warning)
         for trial, review in reviews:

@@ -17,6 +17,7 @@ from typing import Any
 import pandas as pd
 from safetensors import SafetensorError, safe_open
 
+from ...config.kinds import CLASSES, DIGITS, DOCUMENTS, EXAMPLES, TABLE, StreamKind
 from ...config.parameters import AUTO, PARAMETERS
 from ...evaluation.forgetting import probe_metrics, read_probes
 from ...evaluation.surprise import surprise
@@ -24,9 +25,11 @@ from ...metrics import read_log, stream_metrics
 from ..logs import check_logs, damaged
 
 # %% ../../../nbs/runs/migrations/00_files.ipynb #10776cd5
-FORMAT_VERSION, RELEASE = 2, "0.2.0"
+FORMAT_VERSION, RELEASE = 3, "0.3.0"
 
-_BEFORE: dict[str, Any] = {"quote": "words", "when_full": "evict"}
+_DEFAULTS = {name: parameter.default for name, parameter in PARAMETERS.items() if parameter.default != AUTO}
+_BEFORE_0_2: dict[str, Any] = {"quote": "words", "when_full": "evict"}
+_BEFORE_0_3: dict[str, Any] = {"mixer": AUTO}
 _FIRST_MODELS = {  # with the baselines that each is compared with
     "gltmn": ["lstm", "plastic"], "plastic": [], "poe": [], "lstm": [], "lstm-large": [], "independent": [],
     "independent-large": [], "ngram": [], "replay": [], "gltmn-recall": ["gltmn"], "gltmn-hybrid": ["ngram"],
@@ -50,11 +53,7 @@ def _room(config: Mapping[str, Any]) -> int | None:
     return limit and max(1, (limit - shared) // max(1, config["stm"] - shared))
 
 
-def upgrade_config(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
-    """The `config.json` of the model in `folder`, with all of today's keys."""
-    if config["format_version"] == FORMAT_VERSION:
-        return config
-    defaults = {name: parameter.default for name, parameter in PARAMETERS.items() if parameter.default != AUTO}
+def _from_format_1(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     model = config.get("model") or _first_model(config["models"])
     missing = {
         "ordered": False,
@@ -77,7 +76,25 @@ def upgrade_config(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
         missing["stream_tokens"] = batches * config["steps"] * config["rows"]
     missing |= {"settled": [(missing | config)["stream_tokens"], config["corpus_hash"]], "last_time": [0, math.inf]}
     kept = {name: value for name, value in config.items() if name not in ("code_hash", "context_hash")}
-    return defaults | _BEFORE | missing | kept | {"format_version": FORMAT_VERSION}
+    return _DEFAULTS | _BEFORE_0_2 | missing | kept | {"format_version": 2}
+
+
+def _kind(config: Mapping[str, Any]) -> StreamKind:
+    if not config["features"]:
+        return DOCUMENTS if config["ordered"] else CLASSES
+    return TABLE if config["grows"] else EXAMPLES if config["corpus_in_memory"] else DIGITS
+
+
+def _from_format_2(config: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in config.items() if name not in ("ordered", "grows")}
+    return _DEFAULTS | _BEFORE_0_3 | kept | {"kind": _kind(config).name, "format_version": 3}
+
+
+def upgrade_config(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """The `config.json` of the model in `folder`, with all of today's keys."""
+    if config["format_version"] == 1:
+        config = _from_format_1(folder, config)
+    return _from_format_2(config) if config["format_version"] == 2 else config
 
 # %% ../../../nbs/runs/migrations/00_files.ipynb #4a6837ed
 def _agree(stored: Any, derived: Any) -> bool:

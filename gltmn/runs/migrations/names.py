@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from ...config.corpus_kind import name_text
-from ...config.parameters import Config
+from ...config.kinds import CLASSES
+from ...config.parameters import Resolved
 from ...config.presets import BUILT_IN
 from ...data.batches import BaseStream
 from ...data.hub import find_backbone
@@ -40,19 +41,19 @@ def _first_files(root: Path) -> dict[str, list[Path]]:
     return classes
 
 
-def _first_stream(config: Config) -> list[BaseStream]:
+def _first_stream(settings: Resolved) -> list[BaseStream]:
     """The stream that the first release read, if it is not today's."""
-    if config.kind == "classes" and isinstance(config.corpus, str) and config.corpus not in BUILT_IN:
+    if settings.kind is CLASSES and isinstance(settings.corpus, str) and settings.corpus not in BUILT_IN:
         with suppress(InputError, OSError):
-            if (files := _first_files(Path(config.corpus).expanduser())) != class_files(config.corpus)[0]:
-                classes = {name: file_lines(paths, config.encoding) for name, paths in files.items()}
-                return [class_stream(config.resolved(), classes, [])]
+            if (files := _first_files(Path(settings.corpus).expanduser())) != class_files(settings.corpus)[0]:
+                classes = {name: file_lines(paths, settings.encoding) for name, paths in files.items()}
+                return [class_stream(settings, classes, [])]
     return []
 
 # %% ../../../nbs/runs/migrations/02_names.ipynb #b4e23f66
 def old_tokens(stored: ModelRun) -> str | None:
     """Why the `stored` run is on other tokens than today's, if that is the cause."""
-    if stored.earlier_release and (backbone := stored.config["backbone"]):
+    if stored.begun_before("0.2.0") and (backbone := stored.config["backbone"]):
         with suppress(InputError):
             then = find_backbone(backbone).tokenizer.encode("a", add_special_tokens=False)
             if then != Subwords.of(backbone).encode("a").tolist():
@@ -67,13 +68,17 @@ def _namesakes(folder: Path) -> list[Path]:
 
 
 def earlier_run(
-    config: Config, stream: BaseStream, folder_of: Callable[[BaseStream], Path], given: Mapping[str, Any], renamed: bool
+    settings: Resolved,
+    stream: BaseStream,
+    folder_of: Callable[[BaseStream], Path],
+    given: Mapping[str, Any],
+    renamed: bool,
 ) -> tuple[Path, BaseStream] | None:
     """The folder and the stream of the run that an earlier release began with these `given` parameters, if any."""
-    choices = {choice.label: str(choice) for choice in config.choices}
-    for one in [*_first_stream(config), stream]:
+    choices = {choice.label: str(choice) for choice in settings.choices}
+    for one in [*_first_stream(settings), stream]:
         for folder in _namesakes(folder_of(one)) if renamed else [folder_of(one)]:
-            stored = [m for m in model_runs(folder) if m.earlier_release and not one.change_since(m.config)]
+            stored = [m for m in model_runs(folder) if m.begun_before("0.2.0") and not one.change_since(m.config)]
             same = (m.config["given"] == given and choices.get(m.name) in (None, m.config["models"]) for m in stored)
             if stored and (not renamed or all(same)):
                 return folder, one
@@ -85,6 +90,6 @@ def earlier_sweep(folder: Path, about: Mapping[str, Any]) -> Path:
     for other in (other for other in _namesakes(folder) if (other / "sweep.json").exists()):
         stored, runs = read_json(other / "sweep.json"), (model_runs(run) for run in other.glob("runs/*/*"))
         same = all(stored.get(name) == about[name] for name in ("given", "grids"))
-        if same and any(model.earlier_release for models in runs for model in models):
+        if same and any(model.begun_before("0.2.0") for models in runs for model in models):
             return other
     return folder
