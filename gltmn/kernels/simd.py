@@ -358,7 +358,9 @@ def kernel(function: Callable[_P, Any]) -> Callable[_P, Any]:
                 dispatcher.disable_compile()
         return dispatcher
 
-    return cast(Callable[_P, Any], wraps(function)(lambda *arguments: build()(*arguments)))
+    call: Any = wraps(function)(lambda *arguments: build()(*arguments))
+    call.build = build
+    return cast(Callable[_P, Any], call)
 
 # %% ../../nbs/kernels/01_simd.ipynb #3306857d
 kernels_on = ContextVar("kernels_on", default=not _SETTINGS.DISABLE_JIT)
