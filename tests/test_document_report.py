@@ -128,29 +128,25 @@ def test_the_timeline_can_be_zoomed_and_hovered(train, table, visit):
     page.wait_for_function(f"() => {dates}.every(date => date.startsWith('1621-01'))")
 
 
-@pytest.mark.parametrize(
-    ("language", "sentence", "term"),
-    [
-        ("en", "Social distancing: ", "social distancing"),
-        ("zh", "2020年政府说病毒来了，", "病毒"),
-        ("ja", "ウイルスが出た。", "ウイルス"),
-    ],
-)
-def test_it_names_what_rose_and_faded(train, language, sentence, term):
+@pytest.mark.parametrize(("language", "term"), [("en", "social distancing"), ("zh", "病毒"), ("ja", "ウイルス")])
+def test_it_names_what_rose_and_faded(train, language, term):
     """It is in every third document of March. Nothing else changes."""
     days, lines = pd.date_range("2020-01-01", "2020-04-30").repeat(2), word_lines([language])[language]
-    texts = [(sentence if day.month == 3 and n % 3 == 0 else "") + next(lines) for n, day in enumerate(days)]
+    gap, texts = " " if language == "en" else "", []
+    for n, day in enumerate(days):
+        words = next(lines).split()
+        texts.append(gap.join([*words[:4], *([term] if day.month == 3 and n % 3 == 0 else []), *words[4:]]))
     result = train(pd.DataFrame({"text": texts, "date": days}), time_field="date", models="counting")
     found = rose_and_faded(result.first)
     assert set(zip(found["period"], found["change"], strict=True)) == {("2020-03", "rose"), ("2020-04", "faded")}
     assert (
-        term in found["term"].tolist() and sum(one not in sentence.lower() for one in found["term"]) <= 1
+        term in found["term"].tolist() and sum(one != term for one in found["term"]) <= 1
     )  # by chance
     assert term in sections(result)["What rose and faded"][0].table["Rose"][0]
 
 
 def test_a_continued_run_opens_with_what_is_new(train, table):
-    table.loc[90:119, "text"] += " the volcano"
+    table.loc[90:119, "text"] = table.loc[90:119, "text"].str.replace(" ", " volcano ", n=1)
     settings = {"time_field": "date", "out": "run"}
     assert "New since" not in train(table[:90], **settings).summary()
     result = train(table[:180], **settings)

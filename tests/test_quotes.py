@@ -48,7 +48,8 @@ def found_in(folder):
 def tickets():
     """January's and March's are in Russian. February's are about an invoice, and hold the secrets."""
     lines = [line.strip() for line in islice(word_lines(["ru"])["ru"], 60)]
-    english = [f"{line.strip()}. The {WORD} is late, see {PLANTED}" for line in islice(word_lines(["en"])["en"], 29)]
+    english = [line.strip().replace(" ", f" {WORD} ", 1) for line in islice(word_lines(["en"])["en"], 29)]
+    english = [f"{line}. It is late, see {PLANTED}" for line in english]
     texts = [*lines[:31], *english, *lines[31:]]
     table = pd.DataFrame({"text": texts, "date": pd.date_range("2024-01-01", periods=len(texts))})
     table.to_csv("tickets.csv", index=False)
@@ -144,3 +145,23 @@ def test_a_folder_from_before_the_choice_was_kept_is_cleaned(tickets):
 
 def test_a_built_in_corpus_needs_no_hiding():
     assert len(run(Config(**TINY, languages="en,fr", models="ngram"), report=False).text) == 18
+
+
+@pytest.mark.parametrize(
+    ("again", "corpus_is_gone"),
+    [(train, False), (lambda: write_report("run"), True), (lambda: write_report("run", "elsewhere.html"), False)],
+)
+def test_words_that_earlier_rules_let_through_are_removed(tickets, again, corpus_is_gone, monkeypatch):
+    """Release 0.2.0 wrote these files, with a word that replies had quoted."""
+    monkeypatch.setattr("gltmn.report.page._page", lambda runs: json.dumps(quotes_of(runs[0].first)))
+    train()
+    path = Path("run/ngram/quotes.json")
+    old = {"quote": "words", "of": json.loads(path.read_text())["of"][:2], "trends": [], "rose": [{"term": "lobster"}]}
+    path.write_text(json.dumps(old))
+    Path("run/report.html").write_text("Rising words: lobster")
+    shutil.copytree(shutil.copytree("run", "copy"), "run/previous/1")
+    assert "lobster" in found_in("run/previous") and quotes_of(Run("run").first)["rose"] == []
+    if corpus_is_gone:
+        Path("tickets.csv").unlink()
+    again()
+    assert found_in("run") == (set() if corpus_is_gone else {WORD})

@@ -108,7 +108,7 @@ def zoom_visits(model: ModelRun, words: int = 5) -> go.Figure:
 # %% ../../nbs/analysis/visits.ipynb #e64a1bd1
 def rose_and_faded(model: ModelRun) -> pd.DataFrame:
     """A row for each `term` that `rose` or `faded` in a `period`, with its `evidence`, and its share of the documents
-    `now` and `before`."""
+    `now` and `before`, which is in the periods `since` the one named."""
     if not model.kind.has_documents or "time" not in model.documents:
         raise NothingToShow("What rose and faded by period needs dated documents. Give time_field.")
     quotes = quotes_of(model)

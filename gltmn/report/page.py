@@ -17,7 +17,7 @@ from ..analysis.compute import plot_compute
 from ..analysis.recovery import plot_recovery
 from ..config.parameters import read_parameter
 from ..core.progress import warn
-from ..documents.quotes import LEVELS, quote_of, quotes_of, set_quote
+from ..documents.quotes import LEVELS, holds_too_much, quote_of, quotes_of, set_quote
 from ..documents.updates import news
 from ..errors import InputError
 from ..metrics import FOOTPRINT, TRACKING
@@ -43,7 +43,8 @@ def _notes(runs: list[Run]) -> list[str]:
 # %% ../../nbs/report/04_page.ipynb #213047fc
 _QUOTING = {
     "none": "None of the documents' text is in this report.",
-    "words": "Of the documents' text, this report shows only common words, and no part of an address, a path or a key.",
+    "words": "Of the documents' text, this report shows only common words from many differently worded "
+    "passages, and no part of an address, a path or a key.",
     "documents": "This report shows any words of the documents, and quotes the most surprising ones.",
 }
 
@@ -132,7 +133,7 @@ def write_report(
         raise InputError("A report needs at least one run folder.")
     for run in opened:
         had_report, is_own = run.report.exists(), len(opened) == 1 and out is None
-        if quote in LEVELS or is_own:
+        if quote in LEVELS or is_own or (holds_too_much(run.path) and os.access(run.path, os.W_OK)):
             set_quote(run.path, quote, run.stream)
         if had_report and not run.report.exists() and not is_own:
             save_page(_page([run]), run.report)

@@ -128,13 +128,14 @@ def _trends(model: ModelRun) -> Panel:
         table = rose_and_faded(model)
     except NothingToShow as reason:
         return Panel(nothing=str(reason))
-    shares = table["now"].where(table["change"] == "rose", table["before"]).map("{:.0%}".format).replace("0%", "<1%")
-    terms = (table["term"] + "\u00a0(" + shares + ")").groupby([table["period"], table["change"]]).agg(", ".join)
+    before, now = (table[name].map("{:.0%}".format).replace("0%", "<1%") for name in ("before", "now"))
+    described = table["term"] + "\u00a0(" + before + "\u00a0to\u00a0" + now + ")"
+    terms = described.groupby([table["period"], table["change"]]).agg(", ".join)
     rows = terms.unstack().reindex(table["period"].unique(), columns=["rose", "faded"]).fillna("").reset_index()
     caption = (
-        "Words and phrases whose share of the documents doubled or halved against the periods before, with the "
-        "strongest evidence first. In brackets is the share that each rose to, or faded from. Quiet periods are left "
-        "out."
+        "Words and phrases whose share of the documents doubled or halved, with the strongest evidence first. In "
+        "brackets is the share before and after. Before is the period before or, for a gradual change, the periods "
+        "since the last change. Quiet periods are left out."
     )
     return Panel(caption, table=_spelt(rows, {name: (name.title(), "") for name in rows}))
 
