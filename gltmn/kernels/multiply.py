@@ -99,6 +99,7 @@ def add_product(out: Matrix, a: Matrix, panels: Stack) -> None:
 
 # %% ../../nbs/kernels/02_multiply.ipynb #a679b6f4
 _DEPTH = 256
+_LINE = 16  # floats in a cache line
 
 
 @kernel
@@ -111,8 +112,9 @@ def _multiply(out: Matrix, a: Matrix, b: Strided) -> None:
             _fill(panels, part)
             for row in range(0, len(a), _ROWS):
                 for n in range(row, row + _ROWS):
-                    prefetch(out, n, column + LANES - 1)
-                    prefetch(part, n, LANES + n % LANES)  # a new cache line each time, whether `b` is transposed or not
+                    for line in range(0, LANES, _LINE):
+                        prefetch(out, n, column + line + _LINE - 1)
+                        prefetch(part, n, LANES + (n + line) % LANES)  # a new line each time, in either layout
                 _rows(out, a, panels[0, : len(part)], row, column, first, first > 0)
 
 

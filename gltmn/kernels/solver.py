@@ -56,12 +56,9 @@ _PIECE = 512  # logits of each module that fit the fastest cache together
 
 
 @kernel
-def _expect_all(
-    out: Matrix, logits: Stack, weights: Row, offset: Matrix, backwards: bool, start: int, stop: int
-) -> None:
+def _expect_all(out: Matrix, logits: Stack, weights: Row, offset: Matrix, start: int, stop: int) -> None:
     z = np.empty(logits.shape[2], np.float32)
-    for turn in range(start, stop):
-        token = start + stop - 1 - turn if backwards else turn
+    for token in range(start, stop):
         _combine(z, 0, logits, token, weights, offset)
         normaliser, _ = exponentiate(z)
         for module in range(len(logits)):
@@ -193,9 +190,9 @@ def _descend(
 ) -> None:
     raw, mean, square, count = (tensor.numpy()[None] for tensor in state)
     expected = np.empty((logits.shape[1], len(logits)), np.float32)
-    for step in range(steps):
+    for _ in range(steps):
         weights = state[0].softmax(0).numpy() if normalize else raw[0]
-        _pass(_expect_all, 2, expected, logits, weights, offset, step % 2 == 1)
+        _pass(_expect_all, 2, expected, logits, weights, offset)
         gradient = _column_means(expected) - at_targets
         if normalize:
             gradient = weights * (gradient - weights @ gradient)
