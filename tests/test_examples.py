@@ -86,7 +86,7 @@ def test_the_other_columns_settle_a_decimal_mark_and_categories_ignore_case():
     towns = table["town"].where(table.index % 2 == 0, table["town"].str.upper())
     written = table.assign(people=people, town=towns).to_csv(sep=";", decimal=",", na_rep="#DIV/0!")
     assert stream_of(saved("a.csv", written)).digest() == stream_of(table).digest()
-    assert stream_of(TABLE.replace("flat", "Up")).notes[-1].endswith("count apart: up, Up.")
+    assert stream_of(TABLE.replace({"up": "a", "flat": "A"})).notes[-1].endswith("count apart: a, A.")
 
 
 def test_times_sort_a_table_and_labels_name_its_contexts_and_neither_is_a_feature():
@@ -104,8 +104,9 @@ def test_rows_with_no_target_and_stray_words_are_counted():
     stream = stream_of(table)
     assert stream.tokens == 298 and stream.features == stream_of(TABLE).features
     assert {
-        "Skipped examples whose 'move' is null or empty: 2.",
-        "Cells of 'price' that are not numbers, and count as missing: 1.",
+        "Rows with no 'move', which are skipped: 2.",
+        "Cells of 'price' that are not numbers, and count as missing: 1. "
+        "If they are categories, name it in category_fields.",
     } <= {*stream.notes}
 
 

@@ -104,6 +104,13 @@ class StreamParameters:
     time_format: Text = _parameter("documents: strptime pattern of the times, or s, ms, us, ns or excel", "")
     label_field: Text = _parameter("documents: column of classes, for scoring only", "")
     target_field: Text = _parameter("tables: column of classes to predict from the other columns", "")
+    ignore_fields: AnyNames = _parameter("tables: columns that are not features", "")
+    category_fields: AnyNames = _parameter("tables: columns of categories, even if they are written as numbers", "")
+    number_fields: AnyNames = _parameter("tables: columns of quantities, even if they look like codes", "")
+    previous_label: bool = _parameter(
+        "examples: whether an input ends with the newest known label; auto is for tables only"
+    )
+    label_delay: Count = _parameter("examples: rows by which every target comes late", 0)
     tsv_quotes: Literal["quoting", "text"] = _parameter(
         "TSV files: whether quotation marks are quoting, as in CSV, or text; auto asks if both fit"
     )
@@ -242,6 +249,8 @@ def stream_reads(p: Parameters) -> set[str]:
     used |= dict.fromkeys(("lam", "fragments"), drawn) | dict.fromkeys(("schedule", "blur"), classes)
     used |= dict.fromkeys(("time_field", "time_format", "label_field", "max_tokens"), not classes)
     used |= dict.fromkeys(("target_field", "tsv_quotes"), not classes)
+    used |= dict.fromkeys(("ignore_fields", "category_fields", "number_fields"), bool(p.target_field))
+    used |= dict.fromkeys(("previous_label", "label_delay"), not p.kind.of_text)
     return {name for name in STREAM_PARAMETERS if used.get(name, True)}
 
 # %% ../../nbs/config/04_parameters.ipynb #06f8198f

@@ -46,6 +46,7 @@ class BaseStream(ABC):
     features: tuple[int, ...] = ()  # the shape of one input, which for text is a token id
     notes: Sequence[str] = ()  # what was read and what was skipped, to print before training
     kind: StreamKind = CLASSES
+    previous_label, label_delay = False, 0  # whether an input ends with a label, and by how many rows targets come late
 
     @abstractmethod
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
@@ -77,6 +78,10 @@ class BaseStream(ABC):
     def change_since(self, mark: Mapping[str, Any]) -> str | None:
         """Why a run that stored `mark` cannot continue on this stream, if it cannot."""
         return None if mark["corpus_hash"] == self.digest() else "the text of the corpus has changed"
+
+    def former(self) -> list[Self]:
+        """This stream as release 0.2.0 made it, if that differs, so that the runs which it began can continue."""
+        return []
 
     def held_out(self, steps: int) -> list[Tensor]:
         """For each class, text [steps + 1, rows] that is in no batch."""

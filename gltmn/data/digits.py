@@ -8,12 +8,13 @@ __all__ = ['CONTEXTS', 'digit_stream']
 # %% ../../nbs/data/10_digits.ipynb #f08859e4
 import zlib
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..config.kinds import DIGITS
-from .examples import ExampleStream, Numbered
+from .examples import ExampleStream, Numbered, rows_of
 
 # %% ../../nbs/data/10_digits.ipynb #4aa8b5b3
 CONTEXTS = ["a", "b", "c", "d", "e"]
@@ -31,7 +32,7 @@ class _Images:
 
 
 def digit_stream(
-    contexts: Numbered, permuted: bool, steps: int = 20, seed: int = 0, split: str = "all"
+    contexts: Numbered, permuted: bool, steps: int = 20, seed: int = 0, split: str = "all", label_delay: int = 0
 ) -> ExampleStream:
     """A digit for each of the examples whose `contexts` are given."""
     from sklearn.datasets import load_digits  # here, so that training on anything else does not need it
@@ -48,6 +49,8 @@ def digit_stream(
     orders, label_maps = permutations(64, permuted), permutations(10, not permuted)
     targets = label_maps[context, digits[image]], [str(digit) for digit in range(10)]
     images = _Images((pixels / 16).astype(np.float32), orders, image, context)
-    stream = ExampleStream(images, targets, contexts, steps, [image, orders[context, 0]])
+    stream = ExampleStream(
+        images, targets, contexts, steps, partial(rows_of, [image, orders[context, 0]]), label_delay=label_delay
+    )
     stream.kind = DIGITS
     return stream

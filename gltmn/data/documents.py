@@ -21,13 +21,14 @@ from torch import Tensor
 
 from ..config.kinds import DOCUMENTS
 from .batches import GrowingStream, label_batches
-from .readers.records import Documents, DocumentSettings, Records, Spool, class_notes
+from .readers.records import MOST_CLASSES, Documents, DocumentSettings, Records, Spool, class_notes
 from .readers.text import clean_document
+from .readers.times import iso_time
 from .vocabulary import BYTES, Vocabulary
 from ..errors import InputError
 
 # %% ../../nbs/data/07_documents.ipynb #ba43f826
-_MOST_CLASSES, _MOST_PROVISIONAL, _DAY, _CHUNK = 10_000, 1000, 86_400 * 10**6, 1 << 20
+_MOST_PROVISIONAL, _CHUNK = 1000, 1 << 20
 
 
 class Document(NamedTuple):
@@ -57,8 +58,8 @@ class _Store:
 
     def _encode(self, records: Records, room: int, about: "array[int]") -> Iterator[bytes]:
         for record in records:
-            if (label := self.classes.setdefault(record.label, len(self.classes))) >= _MOST_CLASSES:
-                raise InputError(f"label_field has over {_MOST_CLASSES:,} classes.")
+            if (label := self.classes.setdefault(record.label, len(self.classes))) >= MOST_CLASSES:
+                raise InputError(f"label_field has over {MOST_CLASSES:,} classes.")
             about.extend((record.number, record.time, label))
             stored, self.unended = record.value.encode(errors="replace"), record.unended
             self.first = self.first or stored
@@ -136,9 +137,7 @@ class DocumentStream(GrowingStream):
     def documents(self) -> Iterator[Document]:
         """The documents in stream order. Their times all have one form: dates alone, if none has a time of day."""
         store, tick = self._store, np.gcd.reduce(self.times)
-        unit: Any = "D" if tick % _DAY == 0 else "s" if tick % 10**6 == 0 else "us"
-        zone = "Z" if self._zoned and unit != "D" else ""
         columns = store.numbers, np.diff(store.byte_edges), np.diff(store.edges), store.times, store.labels
         for number, size, tokens, time, label in zip(*(map(int, column) for column in columns), strict=True):
-            iso = np.datetime_as_string(np.datetime64(time, "us"), unit) + zone if self.settings.time_field else None
+            iso = iso_time(time, tick, self._zoned) if self.settings.time_field else None
             yield Document(number, size, tokens, iso, self.classes[label] if self.classes else None)

@@ -19,6 +19,7 @@ from torch import Tensor
 from ..config.corpus_kind import corpus_kind
 from ..config.kinds import KINDS
 from ..config.parameters import Config, Parameters
+from ..config.values import split_list
 from .batches import BaseStream, Batch  # noqa: F401
 from .builtin import addresses
 from .corpus import Classes, Corpus, choose_classes, open_classes, read_corpus
@@ -27,6 +28,7 @@ from .documents import DocumentStream
 from .readers.records import DocumentSettings
 from .schedule import ScheduledStream, label_tokens
 from .table import TableStream
+from .tables.features import TableSettings
 from .vocabulary import BYTES, Subwords
 from ..errors import InputError
 
@@ -185,13 +187,31 @@ def _document_stream(settings: Parameters) -> DocumentStream:
     return stream
 
 
+def _table_stream(settings: Parameters) -> TableStream:
+    table = TableSettings(
+        ignore_fields=split_list(settings.ignore_fields),
+        category_fields=split_list(settings.category_fields),
+        number_fields=split_list(settings.number_fields),
+        previous_label=settings.previous_label is not False,
+        label_delay=settings.label_delay,
+    )
+    return TableStream(settings.corpus, settings.target_field, _reading(settings), settings.steps, table)
+
+
 def _digit_stream(settings: Parameters) -> BaseStream:
     _check_size(settings, _MOST_DIGITS)
     schedule = settings.scheduled or _draw_fragments(settings, CONTEXTS[: settings.fragments])
     names = sorted({name for name, _ in schedule})
     order, lengths = [names.index(name) for name, _ in schedule], [length for _, length in schedule]
     contexts = label_tokens(order, lengths, 1, settings.blur, settings.seed).astype(np.int64), names
-    return digit_stream(contexts, settings.corpus == "digits-permuted", settings.steps, settings.seed, settings.split)
+    return digit_stream(
+        contexts,
+        settings.corpus == "digits-permuted",
+        settings.steps,
+        settings.seed,
+        settings.split,
+        settings.label_delay,
+    )
 
 
 def _check_level(settings: Parameters) -> None:
@@ -214,7 +234,7 @@ _STREAMS: dict[str, Callable[[Parameters], BaseStream]] = {
     "classes": lambda settings: class_stream(settings, *open_classes(settings)),
     "documents": _document_stream,
     "digits": _digit_stream,
-    "table": lambda settings: TableStream(settings.corpus, settings.target_field, _reading(settings), settings.steps),
+    "table": _table_stream,
 }
 
 

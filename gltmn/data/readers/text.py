@@ -7,23 +7,32 @@ __all__ = ['Piece', 'CutCharacterError', 'reading', 'open_bytes', 'read_pieces',
            'take', 'split_words']
 
 # %% ../../../nbs/data/readers/00_text.ipynb #d9759f43
+import bz2
 import codecs
 import gzip
 import io
+import lzma
 import re
+import sys
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, Any, TypeVar
 
-from ...config.corpus_kind import GZIPPED
+from ...config.corpus_kind import COMPRESSED
 from ...errors import InputError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 # %% ../../../nbs/data/readers/00_text.ipynb #3f661715
 _PIECE = 1 << 16
+_CODECS: dict[str, Any] = {"gz": gzip, "gzip": gzip, "bz2": bz2, "xz": lzma, "zst": zstd, "zstd": zstd}
 Piece = TypeVar("Piece", bound=Sized)
 
 
@@ -36,12 +45,14 @@ def reading(path: Path) -> Iterator[None]:
     """Turn a failure to read `path` into a message that names it."""
     try:
         yield
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
-    return gzip.GzipFile(path) if GZIPPED.search(path.name) else path.open("rb")
+def open_bytes(path: Path) -> IO[bytes]:
+    """A file's contents, decompressed as its extension says."""
+    extension = COMPRESSED.search(path.name)
+    return _CODECS[extension[1].lower()].open(path) if extension else path.open("rb")
 
 
 def read_pieces(path: Path, encoding: str = "utf-8", errors: str = "strict") -> Iterator[str]:

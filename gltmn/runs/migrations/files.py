@@ -29,7 +29,7 @@ FORMAT_VERSION, RELEASE = 3, "0.3.0"
 
 _DEFAULTS = {name: parameter.default for name, parameter in PARAMETERS.items() if parameter.default != AUTO}
 _BEFORE_0_2: dict[str, Any] = {"quote": "words", "when_full": "evict"}
-_BEFORE_0_3: dict[str, Any] = {"mixer": AUTO}
+_BEFORE_0_3: dict[str, Any] = {"mixer": AUTO, "previous_label": AUTO}
 _FIRST_MODELS = {  # with the baselines that each is compared with
     "gltmn": ["lstm", "plastic"], "plastic": [], "poe": [], "lstm": [], "lstm-large": [], "independent": [],
     "independent-large": [], "ngram": [], "replay": [], "gltmn-recall": ["gltmn"], "gltmn-hybrid": ["ngram"],
