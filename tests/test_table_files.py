@@ -56,7 +56,6 @@ FORMS = {
     "totals": CSV + "300.5,14000,Total,\n",
     "totals as a class": CSV + "300.5,14000,,Grand Total\n,,,\n",
     "totals and a count": CSV + "Total,14000,,300\n",
-    "unnamed column": CSV.removeprefix("amount"),
     "index": CLEAN.to_csv(),
     "shuffled index": CLEAN.set_axis(RANDOM.permutation(300)).to_csv(),
     "dates as an index": CLEAN.set_axis(pd.date_range("2024", periods=300)).to_csv(),
@@ -91,6 +90,11 @@ def test_marks_of_a_missing_target_are_not_classes():
     assert any("mean no target" in note and "'NA' (30)" in note for note in stream.notes)
     assert same(read(spelt(*"+-+-")), read(CLEAN))
     assert same(read(spelt("EU", "NA", "EU", "NA"), category_fields="sold"), read(CLEAN))
+
+
+def test_a_column_with_no_name_is_a_feature():
+    assert same(read(CSV.removeprefix("amount")), read(CLEAN.rename(columns={"amount": "unnamed 1"})))
+    assert read(CSV.removeprefix("amount")).layout.columns == ("age", "region", "unnamed 1")
 
 
 def test_a_class_or_a_category_called_total_is_kept():

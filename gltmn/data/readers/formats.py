@@ -7,6 +7,7 @@ __all__ = ['Row', 'fold', 'Columns', 'File', 'item_rows', 'file_rows']
 
 # %% ../../../nbs/data/readers/02_formats.ipynb #afaf05bf
 import csv
+import io
 import json
 import re
 import unicodedata
@@ -168,7 +169,7 @@ _SEPARATORS = "\t,;|"
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return next(csv.reader(io.StringIO(line), delimiter=separator, skipinitialspace=True), [])
 
 
 def _width(line: str, separator: str) -> int:
