@@ -16,7 +16,7 @@ from typing import Any
 
 import pandas as pd
 
-from .catalogue import load_plugins
+from .catalogue import load_plugins, unread_warnings
 from .config.parameters import AUTO, Config
 from .core.progress import say, warn
 from .data.stream import make_stream
@@ -25,7 +25,7 @@ from .errors import InputError, unknown
 from .evaluation.forgetting import probe_metrics
 from .evaluation.preflight import preflight
 from .evaluation.probes import probe_times
-from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible, unread_warnings
+from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible
 from .metrics import ALL_METRICS, HIGHER_IS_BETTER, PROBE_METRICS, TRACKING, decimals, stream_metrics
 from .models.cost import check_cost, pick_device
 from .models.parts import NAMED

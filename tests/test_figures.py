@@ -74,9 +74,9 @@ def logged(classes, weights, **more):
 
 
 def test_a_module_is_shown_with_its_sign():
-    model = logged(["cs", "de"], [[1.37, 0.5, 0], [-1.52, 0.1, 0]])
-    assert served_class(model).tolist() == ["de", "cs", None] and served_signs(model) == ["−", "+", ""]
-    assert module_colours(model)[2] == NEUTRAL
+    model = logged(["cs", "de", "en"], [[1.37, 0.1, 0, 0.9], [-1.52, -1.2, 0, 1.0], [0, 0, 0, 0.8]])
+    assert served_class(model).tolist() == ["cs", "de", None, None] and served_signs(model) == ["+", "−", "", ""]
+    assert module_colours(model)[2:] == [NEUTRAL, NEUTRAL]  # one that is unused, and one that is shared
 
 
 def test_a_recall_module_serves_the_class_of_its_own_context():

@@ -12,7 +12,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from .colours import class_colours, model_colours
+from .colours import NEUTRAL, class_colours, model_colours
 from .history import Placement, memory_history, placement_at
 from .names import in_order
 from .recovery import fragment_spans, smoothed_loss
@@ -101,9 +101,18 @@ def bars(weights: Sequence[float], colours: Sequence[str], reach: float) -> str:
     return _chart(shapes, len(weights), -reach, reach, ["module 0", f"weights, ±{reach:.1f}", f"{len(weights) - 1}"])
 
 
+_DISC = '<i style="display:inline-block;width:{0}px;height:{0}px;border-radius:50%;background:#999;{1}"></i>'.format
+_MARKS = (
+    f"<span>{_DISC(6, '')} {_DISC(14, '')} area: size of the weight</span>"
+    f"<span>{_DISC(10, 'box-shadow:0 0 0 2px #222')} dark ring: negative weight</span>"
+)
+
+
 def key(classes: Sequence[str]) -> str:
     colours, entry = class_colours(classes), '<span><span style="color:{}">■</span> <bdi>{}</bdi></span>'.format
-    return f'<div class="row">{"".join(entry(colours[name], escape(name)) for name in in_order(classes))}</div>'
+    entries = [entry(colours[name], escape(name)) for name in in_order(classes)]
+    entries += [entry(NEUTRAL, "shared, or unused")] if classes else []
+    return f'<div class="row">{"".join(entries)}</div><div class="row">{_MARKS}</div>'
 
 
 def view(*parts: str) -> str:

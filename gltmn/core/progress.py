@@ -36,7 +36,9 @@ def in_live_notebook() -> bool:
 
 def terminal() -> TextIO:
     """Where the user is looking."""
-    return _original_stderr() if _in_kernel() and not in_live_notebook() else sys.stderr
+    if in_live_notebook():
+        return sys.stdout  # JupyterLab shows standard error in a red box
+    return _original_stderr() if _in_kernel() else sys.stderr
 
 
 def say(message: str) -> None:
@@ -50,7 +52,7 @@ def first_line(error: Exception) -> str:
 
 def warn(message: str) -> None:
     """Python's own warnings would be hidden in papermill's output notebook."""
-    say(f"Warning: {message}")
+    print(f"Warning: {message}", file=sys.stderr if in_live_notebook() else terminal(), flush=True)
 
 # %% ../../nbs/core/00_progress.ipynb #40858d3b
 class Progress:
@@ -76,7 +78,7 @@ class Progress:
     def step(self, loss: float) -> None:
         self.done += 1
         self.recent.append(loss)
-        perplexity = f"perplexity {math.exp(fmean(self.recent)):.2f}"
+        perplexity = f"perplexity {math.exp(min(fmean(self.recent), 20)):.2f}"
         if not self.bar.disable:
             self.bar.set_postfix_str(perplexity, refresh=False)
             self.bar.update()

@@ -6,6 +6,7 @@
 __all__ = ['torch_threads', 'Scored', 'learn_by_token', 'learn_model', 'log_entry', 'metrics_of']
 
 # %% ../../nbs/evaluation/01_loop.ipynb #1ed9f9f5
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -34,7 +35,7 @@ def torch_threads(learner: Learner, cost: Cost | None = None) -> AbstractContext
     return one_torch_thread() if compiled or (cost and cost.flops < _SMALL) else nullcontext()
 
 # %% ../../nbs/evaluation/01_loop.ipynb #e8fee009
-_DIVERGED = 100.0  # nats a token; guessing among a million words costs 14
+_HOPELESS, _PATIENCE = 100.0, 10  # nats a token, where guessing among a million words costs 14; and batches
 
 
 class Scored(NamedTuple):
@@ -61,6 +62,7 @@ def learn_by_token(
 
     With a `seed`, the global random numbers are seeded for each batch. An `oracle` is told each batch's class.
     """
+    hopeless = 0
     for index in range(start, len(stream)):
         batch = stream[index]
         inputs, targets = batch.inputs.to(device, copy=True), batch.targets.to(device, copy=True)
@@ -74,8 +76,11 @@ def learn_by_token(
             if checked or index == start:
                 check_form(log_p, (*targets.shape, len(stream.vocabulary)))
             losses = -log_p.detach().gather(2, targets[..., None])[..., 0]  # in nats, [steps, rows]
-            if not (loss := losses.mean().item()) < _DIVERGED:
-                raise DivergedError(f"the loss was {loss:.3g} at batch {index + 1} of {len(stream)}")
+            loss = losses.mean().item()
+            hopeless = hopeless + 1 if loss > _HOPELESS else 0
+            if hopeless == _PATIENCE or not math.isfinite(loss):
+                since = f", and over {_HOPELESS:g} for {hopeless} batches" if math.isfinite(loss) else ""
+                raise DivergedError(f"the loss was {loss:.3g} at batch {index + 1} of {len(stream)}{since}")
             accuracy = None if stream.kind.of_text else int((log_p.argmax(2) == targets).sum()) / targets.numel()
             learner.learn(targets)
         yield Scored(batch, loss, losses, accuracy)

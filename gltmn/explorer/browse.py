@@ -25,6 +25,7 @@ from ..analysis.weights import class_weights, context_weights, module_colours
 from ..documents.quotes import read_again
 from ..errors import InputError
 from .markup import GREY, as_figure, as_table, as_text, errors_to, row
+from ..metrics import spans
 from ..report import content
 from ..report.compare import comparable, differences, findings, labelled_models
 from ..report.panels import context_panels, panel, shown_by_batch, shown_by_class
@@ -52,6 +53,7 @@ def _comparison(runs: list[Run]) -> str:
     scores = {heading: [cell.ours for cell in cells] for heading, cells in columns}
     page = as_table(differences(runs)) if len(runs) > 1 else ""
     page += as_text(" ".join(findings(runs))) + as_table({"Model": list(models)} | scores)
+    page += as_text(spans(shared_metrics(models.values())))
     with same_colours():
         for title, draw, subject in _figures(runs):
             page += f"<h4>{as_text(title)}</h4>{as_figure(panel(draw, subject))}"

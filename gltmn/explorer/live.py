@@ -21,11 +21,12 @@ import pandas as pd
 from ..analysis.colours import NEUTRAL, class_colours
 from ..analysis.history import Placement
 from ..analysis.player import curve, discs, key, stage, view
-from ..catalogue import model_names, recipe_kind
+from ..analysis.weights import favourite
+from ..catalogue import model_names, recipe_kind, unread_warnings
 from ..config.parameters import STREAM_PARAMETERS, Config, stream_reads
 from ..config.presets import BUILT_IN
 from ..errors import InputError
-from ..experiment import Plan, unread_warnings
+from ..experiment import Plan
 from .markup import as_text, errors_to, row
 from ..metrics import read_log
 from ..models.learner import MemoryState, ensemble_of
@@ -52,7 +53,7 @@ def _picture(plan: Plan, step: Step, losses: list[float], lately: np.ndarray) ->
     if not (memory := _memory(step)):
         return view(loss)
     colours = list(class_colours(classes).values()) or [NEUTRAL]
-    served = [colours[weights.argmax()] if weights.any() else NEUTRAL for weights in abs(lately).T]
+    served = [NEUTRAL if label is None else colours[label] for label in map(favourite, lately.T)]
     placement = Placement(step.index, memory.stm, memory.ltm, "")
     modules = discs(placement, np.array(memory.weights), max(abs(lately).max(), 0.3), {})
     return view(stage(modules, served, max(len(memory.stm), len(memory.ltm))), loss, key(classes))

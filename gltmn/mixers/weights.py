@@ -163,7 +163,9 @@ class NewtonWeights(FastWeights):
             gradient, hessian = jacobian @ gradient, jacobian @ hessian @ jacobian
         hessian.diagonal().add_(self.damping)
 
-        candidates = raw - self.lengths * self._solve(hessian, gradient)
+        step, loss = self._solve(hessian, gradient), -p.gather(1, targets[:, None]).clamp(min=1e-30).log().mean()
+        step *= (2 * loss / (gradient @ step).clamp(min=1e-30)).clamp(max=1)
+        candidates = raw - self.lengths * step
         weights = self._weights(candidates)
         losses = log_normalisers(weights, logits, offset).mean(0) - weights @ at_targets
         raw.copy_(candidates.index_select(0, losses.argmin(0, keepdim=True))[0])

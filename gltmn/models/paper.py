@@ -8,21 +8,23 @@ __all__ = ['Module', 'GLTMN', 'product', 'loss']
 # %% ../../nbs/00_gltmn.ipynb #f107bc24
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
 from copy import deepcopy
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
+from ..core.copying import Copyable
 from ..core.state import detach
 from ..errors import InputError
-from ..experts.network import apply, frozen
+from ..experts.checks import check_inputs, checked_targets
+from ..experts.network import apply, evaluating, frozen, needs_training_pass, training_pass
 from .learner import Learner
 
 # %% ../../nbs/00_gltmn.ipynb #f51bb0ad
-class Module:
+class Module(Copyable):
     """One expert."""
 
     def __init__(self, network: nn.Module, lr: float, clip: float, window: int) -> None:
@@ -30,11 +32,16 @@ class Module:
         self.learning, self.recent_weights = True, deque[float](maxlen=window)
         self.state: Any = None
 
-    def __call__(self, inputs: Any) -> Tensor:
-        with nullcontext() if self.learning else frozen(self.network):
-            logits, state = apply(self.network, inputs, self.state)
+    def predict(self, inputs: Any, will_learn: bool) -> Tensor:
+        one_pass = will_learn and self.learning and not needs_training_pass(self.network)
+        with evaluating(self.network), torch.enable_grad() if one_pass else frozen(self.network):
+            self.logits, state = apply(self.network, inputs, self.state)
         self.next_state = detach(state)
-        return logits
+        return self.logits.detach()
+
+    def logits_to_learn_from(self, inputs: Any, rows: int) -> Tensor:
+        logits, self.logits = self.logits, self.logits.detach()
+        return training_pass(self.network, inputs, self.state, rows) if self.learning and not logits.grad_fn else logits
 
     def step(self) -> None:
         nn.utils.clip_grad_norm_(self.network.parameters(), self.clip)
@@ -44,6 +51,8 @@ class Module:
 # %% ../../nbs/00_gltmn.ipynb #8a4a9ff7
 class GLTMN(Learner):
     """The paper's model, over networks from `make_module()`. `period` is T, and `weight_steps` is k."""
+
+    training, predicted = True, None  # whether `learn` is expected to follow `predict`; the last prediction's shape
 
     def __init__(
         self, make_module: Callable[[], nn.Module], stm: int = 8, max_modules: int | None = 12, period: int = 800,
@@ -58,16 +67,20 @@ class GLTMN(Learner):
 
     def predict(self, inputs: Any) -> Tensor:
         """Log-probabilities, with the classes on the last axis."""
-        self.logits = torch.stack([module(inputs) for module in self.modules])  # [modules, ..., classes]
-        return product(self.weights, self.logits).detach()
+        check_inputs(inputs)
+        self.logits = torch.stack([one.predict(inputs, self.training) for one in self.modules])
+        self.inputs, self.predicted = inputs, self.logits.shape[1:]  # the logits are [modules, ..., classes]
+        return product(self.weights.detach(), self.logits)
 
+    @torch.enable_grad()
     def learn(self, targets: Tensor) -> None:
         """Learn from the `targets` of the last prediction."""
-        loss(self.weights.detach(), self.logits, targets).backward()
+        targets, self.predicted = checked_targets(targets, self.predicted).to(self.weights.device), None
+        logits = torch.stack([one.logits_to_learn_from(self.inputs, targets.numel()) for one in self.modules])
+        loss(self.weights.detach(), logits, targets).backward()
         for module in self.modules:
             if module.learning:
                 module.step()
-        self.logits = self.logits.detach()
         for _ in range(self.weight_steps):
             self.optimiser.zero_grad()
             loss(self.weights, self.logits, targets).backward()
@@ -98,15 +111,36 @@ class GLTMN(Learner):
         self.optimiser.param_groups[0]["params"], self.optimiser.state[self.weights] = [self.weights], moments
         return copy
 
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Prepare for held-out data: `predict` then keeps nothing for a gradient. What it predicts is the same."""
+        return self.train(False)
+
+    def to(self, *where: Any, **how: Any) -> Self:
+        """Move or cast the model, as `nn.Module.to` does."""
+        for module in self.modules:
+            module.network.to(*where, **how)
+        self.weights.data = self.weights.data.to(next(self.modules[0].network.parameters()))
+        self.load_state_dict(self.state_dict())  # which brings the optimisers and the recurrent states along
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        return _saved(self)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Become the model that `state` was taken from, however far it had grown."""
+        _restore(self, deepcopy(state))
+
 # %% ../../nbs/00_gltmn.ipynb #7c600a73
 def product(weights: Tensor, logits: Tensor) -> Tensor:
     return torch.log_softmax(torch.tensordot(weights, logits, 1), -1)
 
 
 def loss(weights: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
-    if targets.shape != logits.shape[1:-1]:
-        raise InputError(f"The targets must be class numbers of shape {[*logits.shape[1:-1]]}, not {[*targets.shape]}.")
-    return -product(weights, logits).gather(-1, targets.long()[..., None]).mean()
+    return -product(weights, logits).gather(-1, targets[..., None]).mean()
 
 # %% ../../nbs/00_gltmn.ipynb #2b24b65a
 def _check(modules: list[Module], max_modules: int | None, period: int) -> None:
@@ -114,3 +148,31 @@ def _check(modules: list[Module], max_modules: int | None, period: int) -> None:
         raise InputError("stm must be from 1 to max_modules, and period at least 1.")
     if len({id(module.network) for module in modules}) < len(modules):
         raise InputError("make_module must make a new network each time, as in lambda: nn.Linear(4, 2).")
+
+
+def _saved(model: GLTMN) -> dict[str, Any]:
+    modules = [
+        {"network": one.network.state_dict(), "optimiser": one.optimiser.state_dict(), "state": one.state}
+        | {"learning": one.learning, "recent_weights": list(one.recent_weights)}
+        for one in model.modules
+    ]
+    weights = {"weights": model.weights.detach(), "optimiser": model.optimiser.state_dict()}
+    return {"modules": modules, "seen": model.seen} | weights
+
+
+def _restore(model: GLTMN, state: dict[str, Any]) -> None:
+    if (size := len(state["modules"])) > (model.max_modules or size):
+        raise InputError(f"The state has {size} modules, and max_modules is {model.max_modules}.")
+
+    def moved(tensor: Tensor) -> Tensor:
+        return tensor.to(model.weights if tensor.is_floating_point() else model.weights.device)
+
+    model.modules = model.modules[:size] + [deepcopy(model.modules[0]) for _ in range(size - len(model.modules))]
+    for module, saved in zip(model.modules, state["modules"], strict=True):
+        module.network.load_state_dict(saved["network"])
+        module.optimiser.load_state_dict(saved["optimiser"])
+        module.learning, module.state = saved["learning"], tree_map_only(Tensor, moved, saved["state"])
+        module.recent_weights = deque(saved["recent_weights"], module.recent_weights.maxlen)
+    model.weights, model.seen, model.predicted = moved(state["weights"]).requires_grad_(), state["seen"], None
+    model.optimiser = torch.optim.Adam([model.weights])
+    model.optimiser.load_state_dict(state["optimiser"])

@@ -57,6 +57,8 @@ def setting(run: Run) -> str:
 
 # %% ../../nbs/report/01_content.ipynb #3dc581e3
 def number(value: float | None) -> str:
+    if value is not None and value >= 1e9:
+        return f"{value:.2g}"
     return "–" if value is None else f"{value:,.{2 if value < 100 else 1 if value < 1000 else 0}f}"
 
 
@@ -95,6 +97,7 @@ def _change(new: float, old: float) -> str:
     return f"{abs(percent)}% {'lower' if percent < 0 else 'higher'}" if percent else "within 1%"
 
 # %% ../../nbs/report/01_content.ipynb #0b28da7b
+_TRIVIAL = {"majority": "predicts the commonest class so far", "last-label": "repeats the label before"}
 _PHRASES = {  # of a model alone, and of the best
     "accuracy": ("has an accuracy of {}", "has", "the highest accuracy"),
     "accuracy_at_switch": ("has {} just after a switch", "has", "the highest just after a switch"),
@@ -138,6 +141,16 @@ def _against(models: Mapping[str, ModelRun], new: str, old: str, metrics: Sequen
     return f"{sentence}."
 
 
+def _unbeaten(models: Mapping[str, ModelRun], metric: str) -> str:
+    """A sentence if no model is ahead of a trivial baseline."""
+    rivals = _values(models, metric)
+    best = [label for label in leaders(metric, rivals) if models[label].model["name"] in _TRIVIAL]
+    if not best or len(rivals) == 1:
+        return ""
+    habit, figure = _TRIVIAL[models[best[0]].model["name"]], spelt(metric, rivals[best[0]])
+    return f"No model beats {best[0]}, which only {habit} and has an {metric} of {figure}."
+
+
 def findings(models: Mapping[str, ModelRun]) -> list[str]:
     """The result, in a few sentences."""
     main, sentences = main_metric(models), []
@@ -150,7 +163,7 @@ def findings(models: Mapping[str, ModelRun]) -> list[str]:
         lead, best = ", and ".join(standings), leaders(main, rivals)
         if len(best) == 1:
             lead = lead.replace(f", and {best[0]} has", ", and has")
-        sentences.append(f"{among}{lead}.")
+        sentences.append(_unbeaten(models, main) or f"{among}{lead}.")
         if main == "bits_per_byte" and (baseline := baseline_of(models)) not in best:
             pairs.insert(0, (best[0], baseline))
     sentences += [_against(models, new, old, metrics) for new, old in list(dict.fromkeys(pairs))[:4]]

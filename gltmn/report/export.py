@@ -8,9 +8,10 @@ __all__ = ['Experiment', 'experiment_of', 'tables', 'save_pdf', 'export']
 # %% ../../nbs/report/08_export.ipynb #0ede1aca
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,11 +34,11 @@ from ..analysis.visits import plot_visits
 from ..analysis.weights import plot_clusters, plot_service, plot_weights
 from ..core.progress import warn
 from ..errors import InputError, unknown
-from ..metrics import FOOTPRINT, PROBE_METRICS, TRACKING
+from ..metrics import FOOTPRINT, PROBE_METRICS, TRACKING, spans
 from . import compare
 from .content import HEADINGS
 from .panels import shown_by_batch, shown_by_class
-from .tables import Table, column, latex, markdown
+from .tables import Figures, Table, column, latex, markdown
 from ..runs.folder import ModelRun, Run, locate, replacing, shared_metrics
 from ..runs.sweep import Sweep
 
@@ -49,6 +50,7 @@ class Experiment:
     name: str
     results: dict[str, dict[int, ModelRun]]
     seeds: int
+    diverged: Counter[str]  # the seeds on which each model diverged
 
     def rows(self) -> dict[str, ModelRun]:
         """One seed of each row."""
@@ -85,17 +87,22 @@ def experiment_of(runs: list[Run]) -> Experiment:
                 f"{clash[0].path} and {model.path} are not two seeds of one model. Export them apart, or use a sweep."
             )
         by_seed[seed] = model
-    return Experiment("", results, len({run.first.config["seed"] for run in runs}))
+    diverged = Counter(label for run in runs for label in run.diverged)
+    return Experiment("", results, len({run.first.config["seed"] for run in runs}), diverged)
 
 
 def _of_sweep(sweep: Sweep) -> Iterator[Experiment]:
-    done = sweep.table[(sweep.table["stage"] == "report") & sweep.table["perplexity"].notna()]
-    for stream, trials in done.groupby("stream", sort=False):
+    for stream, trials in sweep.table[sweep.table["stage"] == "report"].groupby("stream", sort=False):
+        diverged = Counter[str]()
         results, choices = dict[str, dict[int, ModelRun]](), trials.groupby("model")["settings"].nunique()
         for trial in trials.itertuples():
             label = f"{trial.model} {trial.settings}".strip() if choices[trial.model] > 1 else trial.model
-            results.setdefault(label, {})[trial.seed] = Run(sweep.path / trial.run)[trial.model]
-        yield Experiment(stream, results, len(sweep.about["seeds"]))
+            if (sweep.path / trial.run / trial.model / "diverged.json").exists():
+                diverged[label] += 1
+            elif pd.notna(trial.perplexity):
+                results.setdefault(label, {})[trial.seed] = Run(sweep.path / trial.run)[trial.model]
+        if results:
+            yield Experiment(stream, results, len(sweep.about["seeds"]), diverged)
 
 # %% ../../nbs/report/08_export.ipynb #c3c956d4
 def tables(experiment: Experiment, spread: str) -> Iterator[tuple[str, Table]]:
@@ -103,7 +110,11 @@ def tables(experiment: Experiment, spread: str) -> Iterator[tuple[str, Table]]:
     metrics, first = shared_metrics(models), models[0]
 
     def cells(metric: str, name: str | None = None) -> Any:
-        return column(experiment.values(metric, name), metric, experiment.seeds, experiment.rows(), spread)
+        found = column(experiment.values(metric, name), metric, experiment.seeds, experiment.rows(), spread)
+        for label, count in experiment.diverged.items():
+            note = "(diverged)" if count == experiment.seeds else f"(diverged on {count} of {experiment.seeds} seeds)"
+            found[label] = replace(found.get(label, Figures("–")), note=note)
+        return found
 
     yield "results", {HEADINGS[metric]: cells(metric) for metric in metrics if metric not in PROBE_METRICS}
     if "forgetting" in metrics:
@@ -147,7 +158,8 @@ def _about(experiment: Experiment, spread: str) -> str:
     means = f"Mean ± {what} over {experiment.seeds} seeds, with no ± where all gave the same result."
     if experiment.seeds == 1:
         means = "One seed."
-    return f"{experiment.name} {means} The best model that is not told the class is in bold.".strip()
+    span = spans(shared_metrics(experiment.rows().values()))
+    return f"{experiment.name} {means} {span} The best model that is not told the class is in bold.".strip()
 
 
 def save_pdf(figure: Figure, path: Path) -> None:

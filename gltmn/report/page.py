@@ -35,7 +35,6 @@ def _notes(runs: list[Run]) -> list[str]:
     if not content.probed_alike([model for run in runs for model in run.models.values()]):
         notes.append("The models were probed with different settings, so forgetting and transfer are not comparable.")
     for run in runs:
-        notes += [f"{name} diverged in {run.name}, and is left out: {error}." for name, error in run.diverged.items()]
         if stopped := [name for name in run.unfinished if name not in run.diverged]:
             notes.append(f"Not finished in {run.name}, and left out: {', '.join(stopped)}.")
     return notes
@@ -63,6 +62,11 @@ def _quoting(run: Run) -> str:
     return f"{_QUOTING[max(stored, key=LEVELS.index)]} {lacking}"
 
 
+def _by_class(run: Run, metric: str) -> str:
+    span = "the whole stream" if metric == "accuracy" else "the second half of the stream"
+    return f"{content.HEADINGS[metric]} by {run.kind.label}, over {span}."
+
+
 def _part(run: Run, name: str) -> dict[str, Any]:
     """What the page has for one run."""
     metrics = shared_metrics(run.models.values()) if shown_by_class(run.first) else []
@@ -71,7 +75,7 @@ def _part(run: Run, name: str) -> dict[str, Any]:
         "name": name,
         "setting": content.setting(run),
         "quoting": _quoting(run),
-        "by_class": [(f"{content.HEADINGS[one]} by class.", content.class_table(run, one)) for one in by_class],
+        "by_class": [(_by_class(run, one), content.class_table(run, one)) for one in by_class],
         "sections": sections(run),
         "commands": content.commands(run),
         "config": run.first.config,
@@ -84,6 +88,8 @@ def _findings(runs: list[Run], models: dict[str, ModelRun]) -> list[str]:
         findings.insert(0, compare.opening(runs))
     elif tracker := best_tracker(runs[0]):
         findings.append(describe_visits(tracker))
+    for run in runs:
+        findings[:0] = [f"{name} diverged in {run.name}: {error}." for name, error in run.diverged.items()]
     cramped = (label for label, model in models.items() if model.config["room"] == 1)
     return [*findings, *(f"{label} had room for only one context, so recall was impossible." for label in cramped)]
 

@@ -45,8 +45,8 @@ _CAPTIONS: dict[object, str] = {
     "by hierarchical clustering.",
     plot_clusters: "A disc is a fragment: its colour is the true class, and its number is the cluster that k-means "
     "found without labels. The matrix is cosine similarity, after removing what all classes share.",
-    plot_service: "Each class's mean weights. The strip shows the class in which each module's weight is largest "
-    "in size, with the sign of that weight. Grey is a module that serves none.",
+    plot_service: "Each class's mean weights. The strip shows the class that each module serves, with the sign "
+    "of its weight there. Grey is a module that the classes share, or that none uses.",
     play_memory: "A disc is a module: its area is its weight, a dark rim means a negative one, and its colour is the "
     "class that it serves by the end. Click one to follow it. On the slider, the arrow keys step through the moves.",
     plot_forgetting: "The loss of a copy of each model on held-out data of each class. A class is being read where "

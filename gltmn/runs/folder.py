@@ -34,6 +34,7 @@ from gltmn.metrics import (
     format_table,
     metric_names,
     read_log,
+    spans,
 )
 from .logs import check_file, damaged
 from .migrations.files import FORMAT_VERSION, RELEASE, upgrade_config, upgrade_documents, upgrade_metrics
@@ -338,7 +339,9 @@ class Run:
             for name, model in self.models.items()
             if model.begun_before() and name not in self.reused
         ]
-        return "\n".join(["", *self.news, *([""] if self.news else []), format_table(table), *notes, "", where])
+        return "\n".join(
+            ["", *self.news, *([""] if self.news else []), format_table(table), spans(table.columns), *notes, "", where]
+        )
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -346,5 +349,10 @@ class Run:
 # %% ../../nbs/runs/00_folder.ipynb #ca1bee42
 def find_runs(folder: str | Path) -> list[Path]:
     """The run folders at or under `folder` that have a finished model, newest first."""
-    finished = (path for path in locate(folder).rglob("metrics.json") if _is_model_folder(path.parent))
+    roots = [locate(folder)]
+    # Output goes under reports/ in the working directory, which for a notebook is its own folder.
+    usual = [checkout() / "reports", *checkout().glob("nbs/**/reports")]
+    if roots[0].resolve() in map(Path.resolve, usual):
+        roots = usual
+    finished = (path for root in roots for path in root.rglob("metrics.json") if _is_model_folder(path.parent))
     return list(dict.fromkeys(path.parent.parent for path in sorted(finished, key=os.path.getmtime, reverse=True)))

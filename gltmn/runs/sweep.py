@@ -17,7 +17,7 @@ import pandas as pd
 from scipy.stats import t
 
 from ..errors import GltmnError, InputError
-from ..metrics import ALL_METRICS, FOOTPRINT, decimals
+from ..metrics import ALL_METRICS, FOOTPRINT, decimals, spans
 from gltmn.runs.folder import (
     locate,
     read_json,
@@ -158,7 +158,7 @@ class Sweep:
         if reported["run"].isin(self.reused).any():
             rows = reported.groupby(_WHO, sort=False)["run"]
             table["reused"] = [_reuse([self.reused.get(run) for run in runs]) for _, runs in rows]
-        lines = [table.to_string(index=False), SPREAD] if len(table) else []
+        lines = [table.to_string(index=False), SPREAD, spans(self.metrics)] if len(table) else []
         lines += [f"Failed: {row.run}: {row.error}" for row in self.failures.itertuples()]
         return "\n".join(["", *lines, whereabouts(self.path, "Sweep", [self.path / "sweep.json"])])
 

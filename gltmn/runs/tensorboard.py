@@ -6,12 +6,12 @@
 __all__ = ['check_tensorboard', 'Board']
 
 # %% ../../nbs/runs/08_tensorboard.ipynb #af4772f0
-import math
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from ..errors import InputError
+from ..metrics import perplexity
 
 # %% ../../nbs/runs/08_tensorboard.ipynb #6023d883
 def check_tensorboard() -> None:
@@ -28,7 +28,7 @@ class Board:
         self.writer = SummaryWriter(str(folder / "tensorboard"), purge_step=start + 1 if start else 0, flush_secs=10)
 
     def batch(self, batches: int, loss: float, label: int) -> None:
-        for name, value in {"loss": loss, "perplexity": math.exp(loss), "class": label}.items():
+        for name, value in {"loss": loss, "perplexity": perplexity(loss), "class": label}.items():
             self.writer.add_scalar(f"online/{name}", value, batches)
 
     def probe(self, batches: int, classes: Sequence[str], losses: Sequence[float]) -> None:
