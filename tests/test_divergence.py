@@ -19,7 +19,7 @@ from gltmn.runs.folder import Run
 
 
 def test_a_newton_step_where_the_model_is_sure_and_wrong_is_short_and_helps():
-    weights = NewtonWeights(1, damping=1.0, normalize=False, seed=0, device=torch.device("cpu"))
+    weights = NewtonWeights(1, damping=1.0, normalize=False, seed=0, device=torch.device("cpu"), bounded=True)
     weights.load_state_dict({"raw": torch.tensor([0.5])})
     logits, targets = torch.tensor([20.0, -20.0]).repeat(1, 20, 1), torch.ones(20, dtype=torch.long)
     weights.fit(logits, targets, combine(weights.current()[:, None], logits).softmax(1), None)

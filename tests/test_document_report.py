@@ -139,9 +139,7 @@ def test_it_names_what_rose_and_faded(train, language, term):
     result = train(pd.DataFrame({"text": texts, "date": days}), time_field="date", models="counting")
     found = rose_and_faded(result.first)
     assert set(zip(found["period"], found["change"], strict=True)) == {("2020-03", "rose"), ("2020-04", "faded")}
-    assert (
-        term in found["term"].tolist() and sum(one != term for one in found["term"]) <= 1
-    )  # by chance
+    assert term in found["term"].tolist() and sum(one != term for one in found["term"]) <= 1  # by chance
     assert term in sections(result)["What rose and faded"][0].table["Rose"][0]
 
 

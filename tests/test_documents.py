@@ -235,7 +235,11 @@ def test_a_pickled_stream_works_in_another_process_without_its_file():
 def test_a_config_makes_a_stream_of_documents_from_a_file_a_frame_or_a_list():
     for corpus in (saved("a.csv", CSV), Path(saved("a.jsonl", JSONL)), TABLE, TABLE.to_dict("records")):
         stream = make_stream(Config(corpus=corpus, time_field="date", label_field="source", steps=50))
-        assert stream.kind.has_documents and stream.digest() == dated(TABLE).digest() and stream[0].targets.shape == (500, 1)
+        assert (
+            stream.kind.has_documents
+            and stream.digest() == dated(TABLE).digest()
+            and stream[0].targets.shape == (500, 1)
+        )
     assert make_stream(Config(corpus=TABLE["text"], max_tokens="1k")).tokens == 1000
     with pytest.raises(InputError, match="absent.jsonl cannot be read: No such file"):
         make_stream(Config(corpus="absent.jsonl"))

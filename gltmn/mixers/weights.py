@@ -142,8 +142,11 @@ class AdamWeights(FastWeights):
 class NewtonWeights(FastWeights):
     """Fast weights that take one damped Newton step a batch."""
 
-    def __init__(self, modules: int, damping: float, normalize: bool, seed: int, device: torch.device) -> None:
+    def __init__(
+        self, modules: int, damping: float, normalize: bool, seed: int, device: torch.device, bounded: bool = False
+    ) -> None:
         super().__init__(modules, normalize, seed, device)
+        self.bounded = bounded
         self.damping, self.lengths = damping, torch.tensor([[1.0], [0.5], [0.25], [0.0]], device=device)
 
     def _derivatives(self, logits: Tensor, p: Tensor, at_targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -163,8 +166,10 @@ class NewtonWeights(FastWeights):
             gradient, hessian = jacobian @ gradient, jacobian @ hessian @ jacobian
         hessian.diagonal().add_(self.damping)
 
-        step, loss = self._solve(hessian, gradient), -p.gather(1, targets[:, None]).clamp(min=1e-30).log().mean()
-        step *= (2 * loss / (gradient @ step).clamp(min=1e-30)).clamp(max=1)
+        step = self._solve(hessian, gradient)
+        if self.bounded:
+            loss = -p.gather(1, targets[:, None]).clamp(min=1e-30).log().mean()
+            step *= (2 * loss / (gradient @ step).clamp(min=1e-30)).clamp(max=1)
         candidates = raw - self.lengths * step
         weights = self._weights(candidates)
         losses = log_normalisers(weights, logits, offset).mean(0) - weights @ at_targets
