@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -49,13 +48,6 @@ class Late(BatchTracker):
         return np.tile(self.belief, (len(super().follow(inputs)), 1))
 
 
-@context_tracker("rare")
-class ExpectsFewSwitches(BatchTracker):
-    def follow(self, inputs: Any) -> Any:
-        with patch("gltmn.trackers.rows._BETWEEN", 0.02):
-            return super().follow(inputs)
-
-
 @context_tracker("clock")
 class ByTheClock(BatchTracker):
     """Every 50 batches, which is the paper's T, the last four start a new context."""
@@ -72,7 +64,7 @@ class FromNothing(BatchTracker):
 
 def silenced(experts: Any) -> Any:
     """`experts` whose n-gram model stays empty, and so has no say."""
-    experts[-1].count = lambda targets: None
+    experts[-1].freeze()
     return experts
 
 
@@ -82,8 +74,8 @@ def without_own_counts(hybrid: Any) -> None:
 
 
 def without_cache(hybrid: Any) -> None:
-    hybrid.mixer.wrap = lambda product: product
-    hybrid.contexts[0] = hybrid.mixer.context(hybrid.shared, hybrid.own[0], None)
+    hybrid.routing.wrap = None
+    hybrid.contexts[0] = hybrid.routing.open(hybrid.shared, hybrid.own[0], None)
 
 
 def ablation(news: Path) -> Iterator[dict[str, Any]]:
@@ -92,7 +84,7 @@ def ablation(news: Path) -> Iterator[dict[str, Any]]:
     variants: list[tuple[str, str, dict[str, Any], Callable[[Any], object]]] = [
         (recall, "whole", {}, id),
         (recall, "recalls a batch late", {"tracker": "late"}, id),
-        (recall, "expects switches at their true rate", {"tracker": "rare"}, id),
+        (recall, "expects switches at their true rate", {"tracker": "rows(between=0.02)"}, id),
         (recall, "grows by the clock", {"tracker": "clock", "when_full": "evict"}, id),
         (recall, "new modules start from nothing", {"tracker": "fresh"}, id),
         (recall, "recalls weights alone", {"stm": 4, "shared": 4, "hidden": 96}, id),

@@ -140,7 +140,7 @@ def test_the_present_adapter_learns_and_sleeping_ones_never_change(name, config)
     for _ in steps:
         inner = innermost(learner)
         now = [copy(own[0].state_dict()) for own in inner.own]
-        present = {slot for slot, context in enumerate(inner.contexts) if context in inner.mixer._moved}
+        present = {slot for slot, context in enumerate(inner.contexts) if context in inner.routing._moved}
         for place, state in enumerate(before):
             assert same(state, now[place]) == (place not in present)
             if place not in present:
@@ -161,7 +161,7 @@ def test_a_recalled_context_continues_from_its_own_text(config):
         learner.learn(inputs[:, None])
 
     def plain(*pieces):
-        return learner.model.mixer.reader.backbone.model(torch.cat(pieces)[None]).logits[0].log_softmax(1)
+        return learner.model.routing.reader.backbone.model(torch.cat(pieces)[None]).logits[0].log_softmax(1)
 
     assert_close(read[1][:10], plain(text[:1], text[21:50])[-10:])
     assert_close(read[1][10:], plain(text[:1], text[42:80])[-30:])

@@ -18,8 +18,8 @@ from gltmn.core.seeding import seeded
 from gltmn.experts import compiled_bank
 from gltmn.experts.bank import lstm_parameters
 from gltmn.experts.recurrent import LSTM
-from gltmn.models.paper import GLTMN
 from gltmn.kernels.simd import plain_path
+from gltmn.models.paper import GLTMN
 
 
 @pytest.fixture(params=[nullcontext, plain_path], ids=["compiled", "as on a GPU"])
@@ -125,7 +125,7 @@ def plain_twin(tuned, values):
     period = values["period"] if hasattr(tuned, "memory") else sys.maxsize
     shared = {name: values[name] for name in ("lr", "weight_steps", "weight_lr", "window", "clip")}
     plain = GLTMN(iter(networks).__next__, tuned.modules, values["max_modules"], period, **shared)
-    plain.weights.detach().copy_(tuned.weights.current())
+    plain.weights.detach().copy_(tuned.mixer.current())
     return plain
 
 
@@ -169,7 +169,7 @@ def test_the_gate_and_the_dropped_modules_get_the_gradients_of_autograd():
             outputs.append(h := o.sigmoid() * c.tanh())
         x = torch.cat(outputs, 1) * masks[n + 1]
     logits = x @ own["decoder"][:, :-1] + own["decoder"][:, -1:]
-    gate = learner.weights
+    gate = learner.mixer
     weights = gate.net["output"](gate.net["lstm"](gate.net["embedding"](inputs))[0]).flatten(0, 1)
     torch.nn.functional.cross_entropy(torch.einsum("tm,mtv->tv", weights, logits), targets.flatten()).backward()
 

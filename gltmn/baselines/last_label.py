@@ -9,6 +9,7 @@ __all__ = ['LastLabel']
 import torch
 from torch import Tensor
 
+from ..experts.checks import check_inputs, checked_targets
 from ..extend import Learner, ModuleSpec, model
 
 # %% ../../nbs/baselines/03_last_label.ipynb #247ade28
@@ -19,6 +20,7 @@ class LastLabel(Learner):
         self.state = {"last": 0, "right": 2, "wrong": 1}
 
     def predict(self, inputs: Tensor) -> Tensor:
+        check_inputs(inputs)
         last = torch.full(inputs.shape[:2], self.state["last"], device=inputs.device)
         self.guesses = inputs[..., -self.classes :].argmax(2) if self.flat else last
         share = self.state["right"] / (self.state["right"] + self.state["wrong"])
@@ -27,6 +29,7 @@ class LastLabel(Learner):
         return odds.scatter_(2, self.guesses[..., None], 1).log().log_softmax(2)
 
     def learn(self, targets: Tensor) -> None:
+        targets = checked_targets(targets, (*self.guesses.shape, self.classes))
         self.state["right"] += int((self.guesses == targets).sum())
         self.state["wrong"] += int((self.guesses != targets).sum())
         self.state["last"] = int(targets[-1, 0])

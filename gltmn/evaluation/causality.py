@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
+from ..core.copying import WithoutGraphs
 from ..core.seeding import seeded
 from ..errors import InputError
 from ..models.learner import Learner
@@ -32,13 +32,6 @@ def is_library(module: str) -> bool:
         return False
     file = PurePath(getattr(sys.modules[module], "__file__", None) or sysconfig.get_path("stdlib"))
     return file.is_relative_to(sysconfig.get_path("stdlib")) or bool({"site-packages", "dist-packages"} & {*file.parts})
-
-
-class _Detaching(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is Tensor.__deepcopy__ and not args[0].is_leaf:
-            return args[0].detach().clone()
-        return function(*args, **(kwargs or {}))
 
 
 def _cells(learner: Learner, parts: Iterable[Any]) -> list[CellType]:
@@ -68,7 +61,7 @@ def on_copies(learner: Learner) -> Iterator[None]:
     """Whatever `learner` does inside is undone."""
     attributes, memo, closed_over = vars(learner), {id(learner): learner}, []
     try:
-        with _Detaching():
+        with WithoutGraphs():
             learner.__dict__ = {name: _copy(value, memo) for name, value in attributes.items()}
             closed_over = [(cell, cell.cell_contents) for cell in _cells(learner, memo.values())]
             for cell, content in closed_over:

@@ -25,7 +25,7 @@ from ..core.progress import warn
 from ..core.seeding import seeded
 from ..core.threads import compiled_flops
 from ..data.batches import BaseStream
-from ..experts.counts import Counts
+from ..experts.counts import CountTable
 from ..metrics import FOOTPRINT
 from ..models.cost import pick_device
 
@@ -101,10 +101,10 @@ class PeakMemory(TorchDispatchMode):
     def __init__(self, learner: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.now, self.peak, self.live = 0, 0, set[int]()
-        for thing in _held(learner, stop=lambda one: isinstance(one, Counts)):
+        for thing in _held(learner, stop=lambda one: isinstance(one, CountTable)):
             if isinstance(thing, Tensor):
                 self._add(thing)
-            elif isinstance(thing, Counts):  # most of whose array is never touched
+            elif isinstance(thing, CountTable):  # most of whose array is never touched
                 self.now += thing.resident_bytes()
             else:
                 self.now += thing.nbytes if isinstance(thing, np.ndarray) else sys.getsizeof(thing)

@@ -15,6 +15,7 @@ from torch.func import functional_call
 from ..core.adam import adam_step, clipping
 from ..core.seeding import seeded
 from ..core.state import State
+from .checks import check_rows
 from .interface import Modules, ModuleSpec, uniform
 from .recurrent import LSTM
 
@@ -98,6 +99,8 @@ class Bank(Slots, Modules):
         return len(self) * self.spec.parameters
 
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
+        check_rows(inputs, self.rows)
+        self._asked = inputs, iteration
         frozen = self._passes[self.trainable :] if iteration else []
         with seeded(self.device, self.seed, self.batches, iteration):
             self._passes = [_Pass(self, slot, inputs) for slot in range(len(self) - len(frozen))] + frozen
@@ -107,9 +110,11 @@ class Bank(Slots, Modules):
     def hidden(self) -> Tensor:
         return torch.stack([one.hidden for one in self._passes])
 
-    def learn(self, error: Tensor, weights: Tensor) -> None:
+    def descend(self, error: Tensor, weights: Tensor) -> None:
+        if self._passes[0].logits.grad_fn is None:  # in a copy
+            self.forward(*self._asked)
         for slot, one in enumerate(self._passes[: self.trainable]):
-            gradients = one.gradients(error * weights[slot, :, None])
+            gradients = one.gradients(error.expand_as(self.logits)[slot] * weights[slot, :, None])
             divisor = clipping(gradients, self.spec.clip)
             values, means, squares = (
                 [self.slots[name + kind][slot] for name in self.names] for kind in ("", ".mean", ".square")

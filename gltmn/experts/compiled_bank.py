@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..core.threads import count_flops, share_out, threads_for
 from .bank import Bank
+from .checks import check_rows
 from .interface import ModuleSpec
 from ..kernels import simd
 from ..kernels.lstm import Arrays, Batch
@@ -63,6 +64,7 @@ class CompiledBank(Bank):
         return 2 * self.logits.shape[1] * (self.spec.parameters - self.spec.vocabulary * self.spec.embedding)
 
     def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
+        check_rows(inputs, self.rows)
         if self._shape != (len(self), *inputs.shape):
             self._shape, self._buffers = (len(self), *inputs.shape), _new_buffers(self.spec, len(self), *inputs.shape)
         self._batch, self.logits = self._new_batch(inputs, iteration), self._buffers["logits"]
@@ -81,8 +83,8 @@ class CompiledBank(Bank):
     def hidden(self) -> Tensor:
         return self._buffers["h"][:, -1, self._batch.rows :].reshape(*self._shape, -1).clone()
 
-    def learn(self, error: Tensor, weights: Tensor) -> None:
-        arrays, errors = self._arrays(), error.detach().expand(self.logits.shape[1:]).numpy()
+    def descend(self, error: Tensor, weights: Tensor) -> None:
+        arrays, errors = self._arrays(), error.detach().expand_as(self.logits).numpy()
         columns = weights.detach().float().numpy()[:, :, None]
         count_flops(flops := 2 * self.trainable * self._forward_flops())
         threads, shapes = min(threads_for(flops), self.trainable), self.spec.shapes()
@@ -92,7 +94,9 @@ class CompiledBank(Bank):
         def work(thread: int, share: range) -> None:
             for module in share:
                 gradients = {name: gradient.numpy() for name, gradient in self._gradients[thread].items()}
-                self._batch.learn(arrays, module, errors, columns[module], gradients, self.spec.lr, self.spec.clip)
+                self._batch.learn(
+                    arrays, module, errors[module], columns[module], gradients, self.spec.lr, self.spec.clip
+                )
 
         share_out(work, self.trainable, threads)
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ODD', 'TOKEN_BITS', 'TOKEN', 'extend_hash', 'suffix_hashes', 'Table', 'home', 'find_slot', 'find_block', 'find_entry',
-           'prefetch', 'increment', 'Counts']
+           'prefetch', 'increment', 'CountTable']
 
 # %% ../../nbs/experts/05_counts.ipynb #f81b2bd9
 from typing import NamedTuple
@@ -152,7 +152,7 @@ def _from_list(table: Table, listed: Integers) -> None:
     used[0] = len(listed)
 
 # %% ../../nbs/experts/05_counts.ipynb #38d48878
-class Counts:
+class CountTable:
     """A `table` of about `limit` entries at most, which take some 40 bytes each. Updates follow `begin`, and
     are provisional until `commit`: the next `begin` undoes them, and so does saving."""
 

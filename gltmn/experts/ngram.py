@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from ..core.state import State, nest, part
+from ..errors import InputError
+from .checks import check_rows
 from gltmn.experts.counts import (
     TOKEN,
     TOKEN_BITS,
-    Counts,
+    CountTable,
     Table,
     find_block,
     find_entry,
@@ -23,7 +25,7 @@ from gltmn.experts.counts import (
     prefetch,
     suffix_hashes,
 )
-from .interface import Modules, ModuleSpec
+from .interface import Expert, ModuleSpec
 from ..kernels.jit import Doubles, Floats, Integers, compiled, in_place, inlined
 
 # %% ../../nbs/experts/06_ngram.ipynb #fd958d0e
@@ -123,24 +125,24 @@ def _tune(discounts: Doubles, statistics: Doubles, counts: Integers, vocabulary:
             discounts[k, j] = min(max(discounts[k, j] + _RATE * gradient[k, j] / tokens, 0.05), j + 0.999)
 
 # %% ../../nbs/experts/06_ngram.ipynb #3b2006bd
-class NGram(Modules):
-    """One n-gram module, with `order` tokens of context and a table of at most `entries`."""
+class NGram(Expert):
+    """An n-gram model, with `order` tokens of context and a table of at most `entries`."""
 
     inherits = False
 
-    def __init__(self, spec: ModuleSpec, order: int, entries: int, rows: int, device: torch.device) -> None:
-        super().__init__(spec, 1, rows, device)
-        self.order, self.counts = order, Counts(entries)
+    def __init__(self, spec: ModuleSpec, order: int = 5, entries: int = 1_000_000) -> None:
+        if spec.examples:
+            raise InputError("An ngram module counts tokens, so it cannot read a stream of examples.")
+        self.spec, self.rows, self.order, self.counts = spec, spec.rows, order, CountTable(entries)
         self.discounts = np.tile([0.7, 1.1, 1.4, 1.6], (order + 1, 1))
-        self.history = np.zeros((order, rows), np.int64)
+        self.history = np.zeros((order, spec.rows), np.int64)
 
     def is_compiled(self) -> bool:
         return True
 
-    def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
-        if iteration:
-            return self.logits
-        self._text = np.concatenate((self.history, inputs.cpu().numpy()))
+    def predict(self, inputs: Integers) -> Tensor:
+        check_rows(inputs, self.rows)
+        self._text = np.concatenate((self.history, inputs))
         self._contexts = suffix_hashes(self._text, self.order).reshape(-1, self.order + 1)
         self._known = self._text[self.order + 1 :].ravel() if self.rows == 1 else np.zeros(0, np.int64)
         self._statistics, self._before = np.zeros((*self._contexts.shape, 6)), np.zeros_like(self._contexts)
@@ -158,11 +160,10 @@ class NGram(Modules):
             self._statistics,
             self._before,
         )
-        self.logits = torch.from_numpy(p[None]).to(self.device).log_()
-        return self.logits
+        return torch.from_numpy(p).to(self.spec.device).log_().view(*inputs.shape, -1)
 
-    def count(self, targets: Tensor) -> None:
-        flat, done = targets.cpu().numpy().flatten(), len(self._known)
+    def learn(self, targets: Integers) -> None:
+        flat, done = targets.flatten(), len(self._known)
         if not (self.counts.provisional and np.array_equal(flat[:done], self._known)):
             self.counts.begin(self._contexts.size)
             done = 0

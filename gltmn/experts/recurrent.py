@@ -75,4 +75,4 @@ class MLP(nn.Module):
 
 def usual_network(spec: ModuleSpec) -> nn.Module:
     """An LSTM for text, or an MLP for examples, on the spec's device."""
-    return (MLP if spec.features else LSTM)(spec).to(spec.device)
+    return (MLP if spec.examples else LSTM)(spec).to(spec.device)

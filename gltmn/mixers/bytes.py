@@ -8,14 +8,18 @@ __all__ = ['GATES', 'ByteMixer']
 # %% ../../nbs/mixers/06_bytes.ipynb #cbda61bb
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..core.state import State, nest, part
-from ..experts.counts import Counts, Table, find_block, find_slot, home, increment
-from ..kernels.jit import Doubles, Floats, Integers, compiled, in_place, inlined
+from ..experts.counts import CountTable, Table, find_block, find_slot, home, increment
+from ..experts.interface import Feedback
+from ..kernels.jit import Floats, Integers, compiled, in_place, inlined
 from ..kernels.simd import LANES, largest, load, prefetch, spread, store
 from ..kernels.solver import dot, exponentiate
+from .interface import Mixer, Opinions
 from .patterns import HISTORY, PARENTS, PATTERNS, SUFFIXES, find_patterns
 from .votes import FEATURES, KEEP, ROWS, Ballots, cast, feature_tables, learn_votes, new_ballots, note_hits
+from .weights import subtract_targets
 
 # %% ../../nbs/mixers/06_bytes.ipynb #5a174d57
 @inlined
@@ -124,11 +128,16 @@ def _mix(
     return log_p, used[:, :-1]
 
 # %% ../../nbs/mixers/06_bytes.ipynb #9155321b
-class ByteMixer:
-    """Mixes `experts` models of bytes, of which the last two give log-probabilities, with at most `entries` counts."""
+class ByteMixer(Mixer):
+    """For `shared` experts and a context's `own`, each ending in an n-gram model. It keeps at most `entries` counts."""
 
-    def __init__(self, experts: int, entries: int) -> None:
-        self.counts, self.history = Counts(entries), np.zeros(HISTORY, np.int64)
+    per_context = False
+
+    def __init__(self, shared: int, own: int, entries: int) -> None:
+        experts = shared + own
+        networks = [module for module in range(experts - 1) if module != shared - 1]
+        self._columns = np.argsort([*networks, shared - 1, experts - 1])  # the loop takes the n-gram models last
+        self.counts, self.history = CountTable(entries), np.zeros(HISTORY, np.int64)
         self.weights = np.zeros((GATES, _GATE_VALUES, experts + 1, 2), np.float32)  # each with its sum of squares
         self.weights[0, 0, :, 0] = [1 / experts] * experts + [1]
         self.worth = np.zeros((PATTERNS, ROWS, 2, len(FEATURES)), np.float32)  # the same for the votes
@@ -147,27 +156,30 @@ class ByteMixer:
         time, weights, worth = self.counts.time + 1 + first, self._weights, self._worth
         return _mix(self.counts.table, time, weights, worth, self._tables, self._ballots, *batch, known[first:])
 
-    def predict(self, inputs: Integers, experts: Floats, contexts: Integers, beliefs: Doubles) -> tuple[Floats, Floats]:
-        """Log-probabilities [steps, 256] after `inputs`, and the weights [steps, experts] of the `experts`.
-
-        `experts` is [steps, experts, 256]. `contexts` is the likeliest at each step, and `beliefs` how likely.
-        """
-        self._inputs, self._experts = inputs.copy(), experts
+    def mix(self, said: Opinions) -> Tensor:
+        inputs, contexts = said.inputs.cpu().numpy()[:, 0].copy(), said.contexts
+        self._inputs, self._experts = inputs, np.empty((len(inputs), len(self._columns), 256), np.float32)
+        for column, logits in zip(self._columns, said.logits.cpu().numpy(), strict=True):
+            self._experts[:, column] = logits
         self._patterns, positions = find_patterns(np.concatenate((self.history, inputs)), contexts, self.counts.time)
-        doubts = np.searchsorted([0.5, 0.7, 0.9, 0.99, 0.999], beliefs)
+        doubts = np.searchsorted([0.5, 0.7, 0.9, 0.99, 0.999], said.beliefs.max(1))
         self._facts = np.stack((inputs, doubts, positions, contexts), 1)
         self._begin()
-        return self._run(0, self._inputs[1:])
+        log_p, weights = self._run(0, inputs[1:])
+        self._log_p, self.used = torch.from_numpy(log_p).to(said.logits.device), weights[:, self._columns].T
+        return self._log_p[:, None]
 
-    def learn(self, targets: Integers) -> None:
-        done = len(targets) - 1
-        if not (self.counts.provisional and np.array_equal(targets[:-1], self._inputs[1:])):
+    def learn(self, said: Opinions, targets: Tensor) -> Feedback | None:
+        known, done = targets.cpu().numpy()[:, 0].copy(), len(targets) - 1
+        if not (self.counts.provisional and np.array_equal(known[:-1], self._inputs[1:])):
             self._begin()
             done = 0
-        self._run(done, targets.copy())
-        self.counts.commit(len(targets))
+        self._run(done, known)
+        self.counts.commit(len(known))
         self.weights, self.worth = self._weights, self._worth
-        self.advance()
+        if len(self._columns) == 2:  # there are no networks
+            return None
+        return Feedback(self._log_p, subtract_targets(self._log_p.exp(), targets), self._log_p.new_tensor(self.used))
 
     def advance(self) -> None:
         self.history = np.concatenate((self.history, self._inputs))[-HISTORY:]

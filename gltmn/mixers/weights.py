@@ -7,15 +7,16 @@ __all__ = ['combine', 'subtract_targets', 'Weights', 'UnitWeight', 'FastWeights'
 
 # %% ../../nbs/mixers/01_weights.ipynb #297a20b2
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 import torch
 from torch import Tensor
 
 from ..core.state import State
 from ..experts.bank import Slots
-from ..experts.interface import uniform
+from ..experts.interface import Feedback, uniform
 from ..kernels.solver import descend, log_normalisers, moments, weighted_sum
+from .interface import Mixer, Opinions
 
 # %% ../../nbs/mixers/01_weights.ipynb #824f1842
 def combine(weights: Tensor, logits: Tensor) -> Tensor:
@@ -31,41 +32,46 @@ def subtract_targets(p: Tensor, targets: Tensor) -> Tensor:
     return p.scatter_add_(1, targets.reshape(-1, 1), p.new_full((len(p), 1), -1))
 
 
-class Weights(ABC):
-    """A source of mixture weights."""
+class Weights(Mixer):
+    """A mixer that is a weighted product of its experts. A subclass says where the weights come from."""
 
     @abstractmethod
     def predict(self, inputs: Tensor) -> Tensor:
         """The weights for this batch: [modules, 1] or [modules, tokens]."""
 
     @abstractmethod
-    def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
-        """Learn from the modules' `logits`, the flat `targets` and the probabilities `p` that were predicted."""
+    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None = None) -> None:
+        """Learn from the modules' `logits`, the flat `targets` and the probabilities `p` that were predicted.
 
-    def advance(self) -> None:  # noqa: B027
-        """Move past the last batch."""
+        Any fixed `offset` [tokens, vocabulary] was added to the weighted logits.
+        """
 
-    @abstractmethod
-    def state_dict(self) -> State: ...
+    def mix(self, said: Opinions) -> Tensor:
+        self.used = self.predict(said.inputs)
+        self._combined = combine(self.used, said.logits)
+        self._log_p = self._combined.log_softmax(1)
+        return self._log_p.view(*said.shape, -1)
 
-    @abstractmethod
-    def load_state_dict(self, state: State) -> None: ...
+    def learn(self, said: Opinions, targets: Tensor) -> Feedback:
+        p = torch.softmax(self._combined, 1, out=self._combined)  # at word level, new memory costs more than the sums
+        self.fit(said.logits, targets.flatten(), p, None)
+        return Feedback(self._log_p, subtract_targets(p, targets), self.used)
 
 
 class UnitWeight(Weights):
     """The weight of a module that works alone."""
 
+    def __init__(self) -> None:
+        pass
+
     def predict(self, inputs: Tensor) -> Tensor:
         return torch.ones(1, 1, device=inputs.device)
 
-    def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
+    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None = None) -> None:
         pass
 
     def state_dict(self) -> State:
         return {}
-
-    def load_state_dict(self, state: State) -> None:
-        pass
 
 # %% ../../nbs/mixers/01_weights.ipynb #18c09ce0
 class FastWeights(Weights, Slots):
@@ -87,12 +93,9 @@ class FastWeights(Weights, Slots):
     def predict(self, inputs: Tensor) -> Tensor:
         return self.current().unsqueeze(1).clone()
 
-    @abstractmethod
-    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
-        """`learn`, where any fixed `offset` [tokens, vocabulary] is added to the weighted logits."""
-
-    def learn(self, logits: Tensor, targets: Tensor, p: Tensor) -> None:
-        self.fit(logits, targets, p, None)
+    def follow(self, said: Opinions, targets: Tensor, usual: int) -> None:
+        distinct = targets.view(len(targets), -1).unique(dim=1).numel()  # rows may be copies
+        self.adapt(said.logits, targets.flatten(), self._combined.softmax(1), min(1, distinct / usual))
 
     def adapt(self, logits: Tensor, targets: Tensor, p: Tensor, share: float, offset: Tensor | None = None) -> None:
         """Follow held-out text. The batch has this `share` of a usual one's tokens."""
@@ -127,7 +130,7 @@ class AdamWeights(FastWeights):
         self.steps, self.lr, self.count = steps, lr, torch.zeros((), device=device)
         self.slots |= {moment: torch.zeros(modules, device=device) for moment in ("mean", "square")}
 
-    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
+    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None = None) -> None:
         state = self.slots["raw"], self.slots["mean"], self.slots["square"], self.count
         descend(state, logits, offset, target_logits(logits, targets), self.steps, self.lr, self.normalize)
 
@@ -157,7 +160,7 @@ class NewtonWeights(FastWeights):
         step: Tensor = torch.linalg.solve_ex(hessian, gradient)[0]
         return step
 
-    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None) -> None:
+    def fit(self, logits: Tensor, targets: Tensor, p: Tensor, offset: Tensor | None = None) -> None:
         raw, at_targets = self.slots["raw"], target_logits(logits, targets)
         gradient, hessian = self._derivatives(logits, p, at_targets)
         if self.normalize:  # Gauss-Newton, through the softmax

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..core.adam import Adam
 from ..core.state import State, nest, part
+from ..experts.checks import check_rows, checked_targets
 from .learner import NeuralLearner, Wrapper, innermost
 from .product import Product
 
@@ -69,11 +70,12 @@ class NeuralCache(Wrapper):
         return float(self.raw[1].sigmoid())
 
     def predict(self, inputs: Tensor) -> Tensor:
-        self._own, self._raw = self.model.predict(inputs), self.raw.clone().requires_grad_()
+        check_rows(inputs, len(self.keys))
+        self._own = self.model.predict(inputs)
         self._keys, queries = self.keys_and_queries()
-        similarities = torch.cat((queries @ self.keys.mT, queries @ self._keys.mT), 2)
-        with torch.enable_grad():
-            self._shares = _shares(similarities, self._raw, self.size, self.mode).transpose(0, 1)
+        self._similarities = torch.cat((queries @ self.keys.mT, queries @ self._keys.mT), 2)
+        self.predicted = self._own.shape
+        self._share_out()
         # The last step's token is not known yet. Nothing can attend to it, so any token may stand in.
         self._tokens = torch.cat((self.tokens, inputs.roll(-1, 0).T), 1)
         shares = self._shares.detach()
@@ -81,7 +83,15 @@ class NeuralCache(Wrapper):
         p.scatter_add_(2, self._tokens.expand(len(inputs), -1, -1), shares[..., 1:])
         return p.clamp_(min=torch.finfo(p.dtype).tiny).log_()
 
+    @torch.enable_grad()
+    def _share_out(self) -> None:
+        self._raw = self.raw.clone().requires_grad_()
+        self._shares = _shares(self._similarities, self._raw, self.size, self.mode).transpose(0, 1)
+
     def learn(self, targets: Tensor) -> None:
+        targets = checked_targets(targets, self.predicted)
+        if self._shares.grad_fn is None:  # in a copy
+            self._share_out()
         # What the model, and then each entry, gave the target.
         given = torch.cat((self._own.gather(2, targets[..., None]).exp(), self._tokens == targets[..., None]), 2)
         with torch.enable_grad():

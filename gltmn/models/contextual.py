@@ -15,14 +15,16 @@ from torch import Tensor, nn
 
 from ..core.state import State, nest, part
 from ..errors import InputError
-from ..experts.interface import ModuleSpec, describe
-from ..experts.network import Network
-from ..mixers.averaging import AveragingMixer
+from ..experts.checks import check_inputs, checked_targets
+from ..experts.interface import Expert, Modules, ModuleSpec
+from ..experts.network import make_expert
+from ..experts.team import as_modules, describe
+from ..kernels.jit import Doubles
 from ..mixers.interface import Mixer
 from ..mixers.weights import UnitWeight
 from .learner import Ensemble, MemoryState, NeuralLearner
-from .product import Product
-from ..trackers.interface import Changes, Tracker
+from .routing import Averaging, Routing, Switching
+from ..trackers.interface import Tracker
 from ..trackers.loss import LossTracker
 from ..trackers.when_full import Rule, refuse
 
@@ -33,81 +35,105 @@ class Contextual(NeuralLearner):
     def __init__(
         self,
         tracker: Tracker,
-        shared: Sequence[Any],
-        per_context: Callable[[], Sequence[Any]],
-        mixer: Mixer[Any],
+        shared: Sequence[Expert],
+        per_context: Callable[[], Sequence[Expert]],
+        mixer: Mixer | Routing[Any],
         when_full: Rule = refuse,
     ) -> None:
-        self.tracker, self.shared, self.per_context, self.mixer = tracker, shared, per_context, mixer
-        tracker.when_full, self.likeliest_contexts, self.note = when_full, list[int](), dict[str, Any]()
+        self.tracker, self.per_context, self.when_full = tracker, per_context, when_full
+        self.shared = self._as_modules(shared)
+        self.routing: Routing[Any]
+        if isinstance(mixer, Routing):
+            self.routing = mixer
+        else:
+            self.routing = Averaging(mixer) if mixer.per_context else Switching(mixer)
+        self.likeliest_contexts, self.note = list[int](), dict[str, Any]()
         self._start()
 
+    def _as_modules(self, experts: Sequence[Expert]) -> list[Modules]:
+        return [as_modules(expert, self.tracker.spec, self.tracker.spec.seed + n) for n, expert in enumerate(experts)]
+
     def _start(self) -> None:
-        self.tracker.changes, self.own, self.contexts = Changes(), list[Sequence[Any]](), list[Any]()
+        self.own, self.contexts = list[list[Modules]](), list[Any]()
         for slot in range(len(self.tracker.ids)):
             self._open(slot)
 
     def _open(self, slot: int, parent: int | None = None) -> None:
-        own = self.per_context()
+        own = self._as_modules(self.per_context())
         for new, old in zip(own, self.own[parent], strict=True) if parent is not None else ():
             if new.inherits:
-                new.load_state_dict(old.state_dict())
-        context = self.mixer.context(self.shared, own, None if parent is None else self.contexts[parent])
+                new.inherit(old)
+        context = self.routing.open(self.shared, own, None if parent is None else self.contexts[parent])
         self.own[slot : slot + 1], self.contexts[slot : slot + 1] = [own], [context]
 
+    def _predict(self, beliefs: Doubles) -> Tensor:
+        self._beliefs, self._log_p = beliefs, self.routing.predict(self.contexts, beliefs, self.tracker.ids)
+        return self._log_p
+
     def predict(self, inputs: Tensor) -> Tensor:
-        beliefs, ids = _checked(self.tracker.follow(inputs.cpu()), len(inputs), self.tracker), self.tracker.ids
-        self.likeliest_contexts = ids[beliefs.argmax(1)].tolist()
-        return self.mixer.predict(inputs, self.contexts, beliefs, ids)
+        check_inputs(inputs)
+        self.routing.begin(inputs, self.shared)
+        beliefs = _checked(self.tracker.follow(inputs.cpu()), len(inputs), self.tracker)
+        self.likeliest_contexts = self.tracker.ids[beliefs.argmax(1)].tolist()
+        self.predicted, self.used = self._predict(beliefs).shape, self.routing.used()
+        return self._log_p
+
+    def _alone(self, slot: int) -> Tensor:
+        """The last batch's prediction under the context in one `slot`."""
+        beliefs = np.zeros((len(self._beliefs), len(self.contexts)))
+        beliefs[:, slot] = 1
+        return self._log_p if np.array_equal(beliefs, self._beliefs) else self._predict(beliefs)
 
     def learn(self, targets: Tensor) -> None:
-        tracker, known = self.tracker, self.tracker.ids.tolist()
-        tracker.changes, now = Changes(), tracker.last_used.max() + 1
-        slot = tracker.learn(lambda slot: self.mixer.loss(targets, self.contexts[slot]))
-        if slot not in range(len(tracker.ids)):
-            raise InputError(
-                f"A tracker's learn must return a slot from 0 to {len(tracker.ids) - 1}, not {slot!r:.40}."
-            )
-        tracker.last_used[slot] = max(tracker.last_used[slot], now)
-        self.note = {"heard": self.likeliest_contexts, "context": int(tracker.ids[slot]), "place": int(slot)}
-        for opened, parent in tracker.changes.opened:
-            self._open(opened, parent if tracker.inherits else None)
+        targets, known, asked = checked_targets(targets, self.predicted), self.tracker.ids.tolist(), list[int]()
+
+        def loss(slot: int) -> float:
+            asked.append(slot)
+            return -self._alone(slot).gather(-1, targets[..., None]).mean().item()
+
+        slot, changes = self.tracker.settle(loss, self.when_full)
+        self.note = {"heard": self.likeliest_contexts, "context": int(self.tracker.ids[slot]), "place": slot}
+        for opened, parent in changes.opened:
+            self._open(opened, parent if self.tracker.inherits else None)
             self.note["parent"] = known[parent]
-        if merged := tracker.changes.merged:
-            self.note["merged"] = merged
-            for vacant in np.flatnonzero(tracker.ids == merged[0]).tolist():
+        if changes.merged:
+            self.note["merged"] = changes.merged
+            for vacant in np.flatnonzero(self.tracker.ids == changes.merged[0]).tolist():
                 self._open(vacant)  # which frees its counts; the shared experts have read its text
-        self.mixer.learn(targets, self.contexts[slot])
+        if asked:
+            self._beliefs = 0 * self._beliefs if changes.opened else self._beliefs  # a slot may have a new context
+            self._alone(slot)
+        self.routing.learn(targets, self.contexts[slot])
 
     def advance(self, targets: Tensor) -> None:
         slot = self.tracker.likeliest()
         self.tracker.advance()
-        self.mixer.advance(targets, self.contexts[slot])
+        self.routing.advance(targets, self.contexts[slot])
 
     def eval(self) -> None:
-        self.mixer.eval(self.contexts)
+        self.routing.eval(self.contexts)
 
     def ensemble(self) -> "ContextModules | None":
-        return ContextModules(self) if self.mixer.weighs else None
+        return ContextModules(self) if self.routing.weighs else None
 
     def log_entries(self, batch: int) -> dict[str, Any]:
         return ({"weights": modules.used_weights()} if (modules := self.ensemble()) else {}) | {"contexts": self.note}
 
     def is_compiled(self) -> bool:
-        return self.mixer.weighs and all(expert.is_compiled() for expert in (*self.shared, *self.own[0]))
+        return self.routing.weighs and all(expert.is_compiled() for expert in (*self.shared, *self.own[0]))
 
     def parts(self) -> dict[str, str]:
         return {
             "tracker": type(self.tracker).__name__,
             "shared": describe(self.shared),
             "per context": describe(self.own[0]),
-            "mixer": str(self.mixer),
-            "when full": f"{getattr(self.tracker.when_full, '__name__', '')}, at {self.tracker.slots} contexts",
+            "mixer": str(self.routing.mixer),
+            "when full": f"{getattr(self.when_full, '__name__', '')}, at {self.tracker.slots} contexts",
         }
 
     def _saved(self) -> dict[str, Any]:
         shared = {f"shared{n}": expert for n, expert in enumerate(self.shared)}
-        return {"mixer": self.mixer} | shared | {f"slot{n}": context for n, context in enumerate(self.contexts)}
+        return {"mixer": self.routing} | shared | {f"slot{n}": context for n, context in enumerate(self.contexts)}
 
     def state_dict(self) -> State:
         return nest(
@@ -145,7 +171,7 @@ class ContextModules(Ensemble):
 
     def used_weights(self) -> list[float]:
         weights = np.zeros(self.modules)
-        for slot, used in self.model.mixer.used.items():
+        for slot, used in self.model.used.items():
             weights[self.ids(slot)] += used
         return list(weights.round(4).tolist())
 
@@ -165,17 +191,16 @@ class ContextModules(Ensemble):
             model.advance(inputs)
             return log_p[0]
 
-        return model.mixer.sampler(model.contexts[slot], own) or step
+        return model.routing.sampler(model.contexts[slot], own) or step
 
 # %% ../../nbs/models/12_contextual.ipynb #4625c648
 def recall(make_module: Callable[[], nn.Module], classes: int, contexts: int = 12, lr: float = 3e-3) -> Contextual:
     """Up to so many `contexts`, each with a network from `make_module()` that gives logits for so many `classes`."""
-    spec = ModuleSpec(
-        classes, 0, 0, lr=lr, seed=int(torch.randint(2**31, ())), device=next(make_module().parameters()).device
-    )
+    seed, device = int(torch.randint(2**31, ())), next(make_module().parameters()).device
+    spec = ModuleSpec(classes, 0, 0, lr=lr, seed=seed, device=device, level="class")
     return Contextual(
         LossTracker(spec, contexts),
         shared=[],
-        per_context=lambda: [Network(lambda _: make_module(), spec, 1, spec.seed, spec.device)],
-        mixer=AveragingMixer(lambda experts: Product(experts, UnitWeight())),
+        per_context=lambda: [make_expert(lambda _: make_module(), spec, seed)],
+        mixer=UnitWeight(),
     )

@@ -28,8 +28,8 @@ class Distilling(WithReservoir):
         self.model, self.reservoir = model, reservoir
 
     def predict(self, inputs: Tensor) -> Tensor:
-        self._inputs = inputs.clone()
-        return self.model.predict(inputs)
+        log_p, self._inputs = self.model.predict(inputs), inputs.clone()
+        return log_p
 
     def learn(self, targets: Tensor) -> None:
         self.model.learn(targets)
@@ -44,12 +44,12 @@ class Distilling(WithReservoir):
         centred = torch.cat([(z - z.mean(2, keepdim=True)).flatten(1) for z in logits], 1)
         heir = int(cosine_similarity(centred[1:], centred[:1]).argmax())
         bank.swap(0, stm + heir)  # only the first slots of a bank can learn
-        bank.trainable = 1
+        bank.train_first(1)
         for inputs, z in zip(batches, logits, strict=True):
             error = bank.forward(inputs)[0].softmax(1) - ((z[0] + z[1 + heir]) / 2).softmax(1)
-            bank.learn(error, error.new_full((len(bank), 1), 1 / len(error)))
+            bank.descend(error, error.new_full((len(bank), 1), 1 / len(error)))
         bank.swap(0, stm + heir)
-        bank.trainable = stm
+        bank.train_first(stm)
 
 # %% ../../nbs/models/11_distil.ipynb #bab97123
 @model(

@@ -6,7 +6,7 @@
 __all__ = ['GrowingProduct', 'growing_product', 'gltmn', 'plastic', 'poe']
 
 # %% ../../nbs/models/07_gltmn.ipynb #fc48b596
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -14,10 +14,11 @@ from torch import Tensor
 
 from ..config.parameters import Parameters
 from ..core.state import State, nest, part
-from ..experts.assorted import Assorted
 from ..experts.bank import Bank
+from ..experts.checks import checked_targets
 from ..experts.interface import ModuleSpec
-from ..mixers.gate import Gate
+from ..experts.mixed import MixedExperts
+from ..mixers.gate import LSTMGate
 from ..mixers.weights import FastWeights
 from .cost import estimate
 from .learner import Learner, MemoryState
@@ -30,10 +31,10 @@ from .registry import model
 class GrowingProduct(Product):
     """A product of experts that consolidates modules into a growing long-term memory."""
 
-    bank: Bank | Assorted
-    weights: FastWeights
+    bank: Bank | MixedExperts
+    mixer: FastWeights
 
-    def __init__(self, bank: Bank | Assorted, weights: FastWeights, memory: Memory, iterations: int = 1) -> None:
+    def __init__(self, bank: Bank | MixedExperts, weights: FastWeights, memory: Memory, iterations: int = 1) -> None:
         super().__init__(bank, weights, iterations)
         self.memory = memory
         self._find_slots()
@@ -46,9 +47,10 @@ class GrowingProduct(Product):
 
     def current_weights(self) -> Tensor:
         """The weights that will make the next prediction, by module id."""
-        return self.by_id(self.weights.current())
+        return self.by_id(self.mixer.current())
 
     def learn(self, targets: Tensor) -> None:
+        targets = checked_targets(targets, self.predicted)
         loss = -self.log_p.gather(-1, targets[..., None]).mean()
         super().learn(targets)
         self.manage_memory(targets.numel(), loss)
@@ -58,7 +60,7 @@ class GrowingProduct(Product):
         self.cycle = self.memory.observe(self.current_weights(), tokens, loss)
         if self.cycle:
             frozen, woken = int(self._slot_of[self.cycle.frozen]), int(self._slot_of[self.cycle.woken])
-            for holder in (self.bank, self.weights):
+            for holder in (self.bank, self.mixer):
                 if self.cycle.copy is None:
                     holder.swap(frozen, woken)
                 else:
@@ -124,5 +126,5 @@ def plastic(spec: ModuleSpec, p: Parameters, cached: bool) -> Learner:
     cacheable=True,
 )
 def poe(spec: ModuleSpec, p: Parameters, cached: bool) -> Learner:
-    gate = Gate(spec, p.grown, p.gate_hidden, p.gate_lr, p.normalize, seeds(spec)[1])
+    gate = LSTMGate(replace(spec, seed=seeds(spec)[1]), p.grown, p.gate_hidden, p.gate_lr, p.normalize)
     return with_cache(Product(modules(spec, p, p.grown, seeds(spec)[0]), gate, p.iterations), p, cached)

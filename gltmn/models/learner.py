@@ -32,6 +32,8 @@ class Learner(Copyable, ABC):
 class NeuralLearner(Learner):
     """A built-in learner. It draws its random numbers from seeds of its own."""
 
+    predicted: Sequence[int] | None = None  # the shape of its last prediction, against which targets are checked
+
     @abstractmethod
     def advance(self, targets: Tensor) -> None:
         """Move past the last prediction's batch, as `learn` does, but change no module."""

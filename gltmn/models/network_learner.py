@@ -7,13 +7,15 @@ __all__ = ['NetworkLearner']
 
 # %% ../../nbs/models/14_network_learner.ipynb #dea1ceb3
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..core.state import detach
-from ..experts.network import apply
+from ..experts.checks import check_inputs, check_same_rows, checked_targets
+from ..experts.network import apply, evaluating, needs_training_pass, training_mode
 from .learner import Learner
 
 # %% ../../nbs/models/14_network_learner.ipynb #ecdc3bc5
@@ -36,15 +38,24 @@ class NetworkLearner(Learner):
         """Called after the optimiser's step."""
 
     def predict(self, inputs: Tensor) -> Tensor:
+        check_inputs(inputs)
+        check_same_rows(inputs, getattr(self, "inputs", None), self.state)
+        examples = inputs.is_floating_point() or inputs.dim() > 2  # and not token ids
+        gradients = torch.no_grad() if examples and needs_training_pass(self.network) else nullcontext()
+        with evaluating(self.network) if examples else nullcontext(), gradients:
+            self.logits, self._next = apply(self.network, inputs, self.state)
         self.inputs = inputs
-        self.logits, self._next = apply(self.network, inputs, self.state)
-        log_p: Tensor = self.logits.detach().float().log_softmax(2)
+        log_p: Tensor = self.logits.detach().float().log_softmax(-1)
         return log_p
 
     def learn(self, targets: Tensor) -> None:
-        self.targets, loss = targets, nn.functional.cross_entropy(self.logits.flatten(0, 1), targets.flatten())
-        self.optimiser.zero_grad()
-        (loss + self.extra_loss(loss)).backward()
+        self.targets = targets = checked_targets(targets, self.logits.shape if hasattr(self, "logits") else None)
+        with training_mode(self.network, targets.numel()):
+            if self.logits.grad_fn is None:
+                self.logits, self._next = apply(self.network, self.inputs, self.state)
+            loss = nn.functional.cross_entropy(self.logits.flatten(0, -2), targets.flatten())
+            self.optimiser.zero_grad()
+            (loss + self.extra_loss(loss)).backward()
         if self.clip is not None:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.clip)
         self.optimiser.step()

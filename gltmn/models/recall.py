@@ -7,12 +7,15 @@ __all__ = ['recall', 'hybrid', 'hybrid_on_bytes']
 
 # %% ../../nbs/models/13_recall.ipynb #247df0e1
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from ..config.choices import part_names
 from ..config.parameters import Parameters
+from ..errors import InputError
 from ..experts.interface import Modules, ModuleSpec
-from ..mixers.averaging import AveragingMixer
-from ..mixers.per_byte import PerByteMixer
+from ..mixers.bytes import ByteMixer
+from ..mixers.interface import Mixer
 from .contextual import Contextual
 from .cost import estimate
 from gltmn.models.parts import (
@@ -24,12 +27,13 @@ from gltmn.models.parts import (
     counts,
     fast_weights,
     modules,
+    named_mixer,
     seeds,
     tracker,
     with_cache,
 )
-from .product import Product
 from .registry import find, model
+from .routing import Averaging, Routing, Switching
 from ..trackers.when_full import RULES
 
 # %% ../../nbs/models/13_recall.ipynb #7d181db8
@@ -41,11 +45,13 @@ def _own(spec: ModuleSpec, p: Parameters) -> list[Modules]:
     return [modules(spec, p, p.stm - p.shared, seeds(spec)[0])] if p.stm > p.shared else []
 
 
-def _averaging(spec: ModuleSpec, p: Parameters, cached: bool) -> AveragingMixer:
-    return AveragingMixer(
-        product=lambda experts: Product(experts, fast_weights(spec, p, len(experts)), p.iterations),
-        wrap=lambda product: with_cache(product, p, cached),
-    )
+def _routing(spec: ModuleSpec, p: Parameters, experts: int, usual: Mixer, cached: bool = False) -> Routing[Any]:
+    mixer = named_mixer(spec, p, experts) or usual
+    if mixer.per_context:
+        return Averaging(mixer, p.iterations, wrap=partial(with_cache, p=p, cached=cached))
+    if cached:
+        raise InputError(f"The mixer {p.mixer} serves every context at once, and this model has a cache for each.")
+    return Switching(mixer)
 
 
 _PAPER: dict[str, dict[str, Any]] = {
@@ -76,7 +82,7 @@ def recall(spec: ModuleSpec, p: Parameters, cached: bool) -> Contextual:
         tracker(spec, p),
         shared=_shared(spec, p),
         per_context=lambda: _own(spec, p),
-        mixer=_averaging(spec, p, cached),
+        mixer=_routing(spec, p, p.stm, fast_weights(spec, p, p.stm), cached),
         when_full=find("when_full", p.when_full, RULES),
     )
 
@@ -102,7 +108,7 @@ def hybrid(spec: ModuleSpec, p: Parameters) -> Contextual:
         tracker(spec, p),
         shared=[*_shared(spec, p), counts(spec, p)],
         per_context=lambda: [*_own(spec, p), counts(spec, p)],
-        mixer=_averaging(spec, p, cached=True),
+        mixer=_routing(spec, p, p.stm + 2, fast_weights(spec, p, p.stm + 2), cached=True),
         when_full=find("when_full", p.when_full, RULES),
     )
 
@@ -117,11 +123,12 @@ def hybrid(spec: ModuleSpec, p: Parameters) -> Contextual:
     streams=["bytes"],
 )
 def hybrid_on_bytes(spec: ModuleSpec, p: Parameters) -> Contextual:
-    networks = p if set(p.modules.split(",")) != {"ngram"} else replace(p, stm=0, shared=0)
+    networks = p if set(part_names(p.modules)) != {"ngram"} else replace(p, stm=0, shared=0)
+    shared, own = networks.shared + 1, networks.stm - networks.shared + 1
     return Contextual(
         tracker(spec, p),
         shared=[*_shared(spec, networks), counts(spec, p)],
         per_context=lambda: [*_own(spec, networks), counts(spec, p, part=8)],
-        mixer=PerByteMixer(networks.shared + 1, networks.stm - networks.shared + 1, p.ngram_entries),
+        mixer=_routing(spec, p, shared + own, ByteMixer(shared, own, p.ngram_entries)),
         when_full=find("when_full", p.when_full, RULES),
     )

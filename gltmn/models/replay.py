@@ -70,16 +70,19 @@ class Replay(WithReservoir):
         self.model, self.recurrent, self.replays, self.reservoir = model, recurrent, replays, Reservoir(size, seed)
 
     def predict(self, inputs: Tensor) -> Tensor:
+        log_p = self.model.predict(inputs)
         self._batch = {"inputs": inputs.clone(), "state": self.recurrent.carried.clone()}
-        return self.model.predict(inputs)
+        return log_p
 
     def learn(self, targets: Tensor) -> None:
         self.model.learn(targets)
-        now = self.recurrent.carried.clone()
-        for old in self.reservoir.add(self._batch | {"targets": targets.clone()}, draws=self.replays):
-            self.recurrent.carried = old["state"].to(targets.device)
-            self.model.predict(old["inputs"].to(targets.device))
-            self.model.learn(old["targets"].to(targets.device))
+        now, device = self.recurrent.carried.clone(), self._batch["inputs"].device
+        for old in self.reservoir.add(
+            self._batch | {"targets": torch.as_tensor(targets).long().clone()}, draws=self.replays
+        ):
+            self.recurrent.carried = old["state"].to(device)
+            self.model.predict(old["inputs"].to(device))
+            self.model.learn(old["targets"].to(device))
         self.recurrent.carried = now
 
 # %% ../../nbs/models/10_replay.ipynb #9c3bc7b3

@@ -7,7 +7,7 @@ __all__ = ['Adapter', 'step', 'write_peft']
 
 # %% ../../nbs/pretrained/01_adapter.ipynb #0e82c664
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -18,34 +18,47 @@ from ..core.adam import Adam, clipping
 from ..core.seeding import process_lock
 from ..core.state import State, nest, part
 from ..errors import InputError
-from ..experts.interface import uniform
+from ..experts.interface import Modules, ModuleSpec, uniform
 from .backbone import Backbone
 
 # %% ../../nbs/pretrained/01_adapter.ipynb #b8aef772
 _LEFT_ALONE = ("mixer.out_proj", "mamba.out_proj")
 
 
-class Adapter:
-    """The matrices A (`down`) and B (`up`) for these `layers`, which are weights by name."""
+class Adapter(Modules):
+    """The matrices A (`down`) and B (`up`) for each linear layer of `backbone`."""
 
     inherits = False  # a new context's starts at zero
 
-    def __init__(self, layers: Mapping[str, Tensor], rank: int, lr: float, seed: int) -> None:
+    def __init__(self, backbone: Backbone, spec: ModuleSpec, rank: int, seed: int) -> None:
+        super().__init__(spec, 1, 1, spec.device)
+        self.backbone = backbone
         generator, self.down, self.up = torch.Generator().manual_seed(seed), {}, {}
         with process_lock:  # another thread may be loading a backbone, and have changed the default type
-            for name, weight in layers.items():
+            for name, weight in backbone.layers.items():
                 outputs, inputs = weight.shape
                 bound = 0 if name.endswith(_LEFT_ALONE) else 1 / math.sqrt(inputs)
                 self.down[name] = nn.Parameter(uniform((rank, inputs), bound, generator).to(weight.device))
                 self.up[name] = nn.Parameter(torch.zeros(outputs, rank, device=weight.device))
         self.parameters = nest(down=dict(self.down), up=dict(self.up))
-        self.adam = Adam(self.parameters, lr, momentum=0.0)
+        self.adam = Adam(self.parameters, spec.lr, momentum=0.0)
 
     def __str__(self) -> str:
         return "adapter"
 
     def __call__(self, layer: str, x: Tensor) -> Tensor:
         return x.float() @ self.down[layer].T @ self.up[layer].T
+
+    def forward(self, inputs: Tensor, iteration: int = 0) -> Tensor:
+        with torch.enable_grad():
+            self._inputs, self._output = inputs, self.backbone.read(inputs[:0, 0], inputs[:, 0], [self]).logits
+        self.logits = self._output.detach().float()[None]
+        return self.logits
+
+    def descend(self, error: Tensor, weights: Tensor) -> None:
+        if self._output.grad_fn is None:  # in a copy
+            self.forward(self._inputs)
+        step([self], self._output, (error * weights.T).view_as(self._output), self.spec.clip)
 
     def state_dict(self) -> State:
         return {name: value.detach() for name, value in self.parameters.items()} | nest(adam=self.adam.state_dict())

@@ -60,8 +60,9 @@ class BackboneCache(NeuralCache):
         self.model.reveal(label)  # type: ignore[attr-defined]
 
     def learn(self, targets: Tensor) -> None:
-        self.standardise.learn(self.reader.reading.hidden)
+        hidden = self.reader.reading.hidden
         super().learn(targets)
+        self.standardise.learn(hidden)
 
     def state_dict(self) -> State:
         return super().state_dict() | nest(standardise=self.standardise.state_dict())

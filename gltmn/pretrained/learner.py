@@ -16,7 +16,9 @@ from ..config.parameters import Parameters
 from ..core.state import State, nest, part
 from ..data.hub import Source, find_backbone
 from ..errors import InputError
-from ..experts.interface import ModuleSpec, describe
+from ..experts.checks import check_rows, checked_targets
+from ..experts.interface import ModuleSpec
+from ..experts.team import describe
 from ..mixers.weights import subtract_targets
 from ..models.cost import Allocation, Cost, cache_cost, counts_cost, memory_cost, memory_limit
 from ..models.learner import NeuralLearner
@@ -50,22 +52,26 @@ class Adapted(NeuralLearner):
 
     def predict(self, inputs: Tensor, read: Callable[[Tensor], tuple[Reading, list[Adapter]]] | None = None) -> Tensor:
         """Another way to `read` gives the backbone's reading of the inputs [steps], and the adapters that took part."""
-        self.inputs = inputs[:, 0]
+        check_rows(inputs, 1)
+        self.inputs, self._reads = inputs[:, 0], read
         with torch.set_grad_enabled(self.learning):
             self.reading, self._trainable = (read or self._read)(self.inputs)
         logits = self.reading.logits.detach().float()
         # In place if nothing needs the logits: at this size, new memory costs more than the sums.
         self.log_p = torch.log_softmax(logits, 1, out=None if self.reading.logits.requires_grad else logits)
+        self.predicted = len(inputs), 1, logits.shape[1]
         return self.log_p[:, None]
 
     def fit(self, targets: Tensor) -> None:
         """A step for the adapters that made the last prediction."""
         if self._trainable:
+            if self.reading.logits.grad_fn is None:  # in a copy
+                self.predict(self.inputs[:, None], self._reads)
             error = subtract_targets(self.log_p.exp(), targets)
             step(self._trainable, self.reading.logits, error.div_(len(targets)), self.clip)
 
     def learn(self, targets: Tensor) -> None:
-        self.fit(targets)
+        self.fit(checked_targets(targets, self.predicted))
         self.advance(targets)
 
     def advance(self, targets: Tensor) -> None:
@@ -119,7 +125,7 @@ def backbone(spec: ModuleSpec, p: Parameters) -> Backbone:
 
 def adapters(spec: ModuleSpec, p: Parameters, count: int, seed: int) -> list[Adapter]:
     """`count` new adapters, or none at rank 0."""
-    return [Adapter(backbone(spec, p).layers, p.rank, spec.lr, seed + n) for n in range(count if p.rank else 0)]
+    return [Adapter(backbone(spec, p), spec, p.rank, seed + n) for n in range(count if p.rank else 0)]
 
 # %% ../../nbs/pretrained/02_learner.ipynb #8d8be164
 def estimate(spec: ModuleSpec, p: Parameters, reads: Collection[str], tokens: int, copies: int) -> Cost:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..core.state import State
+from ..errors import InputError
 from ..experts.interface import ModuleSpec
 from ..kernels.jit import Doubles
 from .when_full import Occupancy, Rule, checked, evict
@@ -21,7 +22,7 @@ from .when_full import Occupancy, Rule, checked, evict
 # %% ../../nbs/trackers/00_interface.ipynb #c3ad47b4
 @dataclass
 class Changes:
-    """The slot and the parent's slot of each context that was `opened`, and the ids of two that were `merged`."""
+    """The slot and the parent's slot of each context that a batch `opened`, and the ids of two that it `merged`."""
 
     opened: list[tuple[int, int]] = field(default_factory=list)
     merged: list[int] = field(default_factory=list)
@@ -51,6 +52,14 @@ class Tracker:
     def learn(self, loss: Callable[[int], float]) -> int:
         """Learn from the last batch, and return the slot that it belongs to."""
         return self.likeliest()
+
+    def settle(self, loss: Callable[[int], float], when_full: Rule) -> tuple[int, Changes]:
+        """What a model calls: `learn` under this rule for a full memory. It returns the slot, and what changed."""
+        self.changes, self.when_full, now = Changes(), when_full, self.last_used.max() + 1
+        if (slot := self.learn(loss)) not in range(len(self.ids)):
+            raise InputError(f"A tracker's learn must return a slot from 0 to {len(self.ids) - 1}, not {slot!r:.40}.")
+        self.last_used[slot] = max(self.last_used[slot], now)
+        return int(slot), self.changes
 
     def advance(self) -> None:
         """Move past the last batch, without learning."""

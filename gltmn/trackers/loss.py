@@ -11,27 +11,33 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..errors import InputError
 from ..experts.interface import ModuleSpec
 from .interface import Tracker
 
 # %% ../../nbs/trackers/02_loss.ipynb #df583446
-_RATIO, _RISES = 1.1, 8
-_MEAN_OVER, _RISE_OVER, _SETTLING = 3, 20, 3  # in batches
-
-
 class LossTracker(Tracker):
     """Follows the context whose experts predict the targets best."""
 
     by_slot = (*Tracker.by_slot, "mean", "rise", "batches")
     inherits = False
 
-    def __init__(self, spec: ModuleSpec, slots: int) -> None:
+    def __init__(
+        self, spec: ModuleSpec, slots: int, ratio: float = 1.1, rises: float = 8.0,
+        mean_over: int = 3, rise_over: int = 20, settling: int = 3,
+    ) -> None:  # fmt: skip
+        if min(ratio, rises, settling) < 0 or min(mean_over, rise_over) < 1:
+            raise InputError(
+                "The tracker loss needs settings of at least 0, and a mean_over and rise_over of at least 1."
+            )
         super().__init__(spec, slots)
+        self.ratio, self.rises, self.settling = ratio, rises, settling
+        self.mean_over, self.rise_over = mean_over, rise_over
         self.mean, self.rise, self.batches = np.zeros((3, 1))
 
     def _surprises(self, slot: int, loss: float) -> bool:
-        usual = _RATIO * self.mean[slot] + _RISES * self.rise[slot]
-        return bool(self.batches[slot] >= _SETTLING and loss > usual)
+        usual = self.ratio * self.mean[slot] + self.rises * self.rise[slot]
+        return bool(self.batches[slot] >= self.settling and loss > usual)
 
     def learn(self, loss: Callable[[int], float]) -> int:
         slot, guessing = self.likeliest(), math.log(self.spec.vocabulary)
@@ -46,6 +52,7 @@ class LossTracker(Tracker):
             self.belief = (self.ids == self.ids[slot]).astype(float)
         self.batches[slot] += 1
         if self.batches[slot] > 1:
-            self.rise[slot] += (max(0, value - self.mean[slot]) - self.rise[slot]) / min(self.batches[slot], _RISE_OVER)
-        self.mean[slot] += (value - self.mean[slot]) / min(self.batches[slot], _MEAN_OVER)
+            risen = max(0, value - self.mean[slot])
+            self.rise[slot] += (risen - self.rise[slot]) / min(self.batches[slot], self.rise_over)
+        self.mean[slot] += (value - self.mean[slot]) / min(self.batches[slot], self.mean_over)
         return slot

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..core.state import State
+from ..errors import InputError
 from ..experts.counts import suffix_hashes
 from ..experts.interface import ModuleSpec
 from ..kernels.jit import Doubles, Floats, Integers, compiled
@@ -60,7 +61,6 @@ def filter_beliefs(belief: Doubles, evidence: Doubles, switch: Doubles) -> Doubl
 
 # %% ../../nbs/trackers/03_rows.ipynb #a22b5597
 _LANES = 10
-_WINDOWS, _DEVIATIONS = (1, 2, 4, 8, 16, 32), 5.0
 _PAIRS = np.triu_indices(_LANES, 1)
 
 
@@ -84,18 +84,24 @@ def unlikeness(counts: Floats) -> Doubles:
     distances: Doubles = 1 - products / np.outer(norms, norms)
     return distances
 
-# %% ../../nbs/trackers/03_rows.ipynb #45ad59e7
-_BETWEEN, _WITHIN, _DOUBT = 0.3, 1e-4, 0.02  # the odds of a switch, for predicting and for learning
-_POOLED, _PRIOR_TOKENS = 0.02, 2000
-
 # %% ../../nbs/trackers/03_rows.ipynb #92896777
 class BatchTracker(Tracker):
     """The tracker for several rows."""
 
     by_slot = (*Tracker.by_slot, "counts", "frequencies", "priors")
 
-    def __init__(self, spec: ModuleSpec, slots: int) -> None:
+    def __init__(
+        self, spec: ModuleSpec, slots: int, between: float = 0.3, within: float = 1e-4, doubt: float = 0.02,
+        pooled: float = 0.02, prior_tokens: int = 2000, deviations: float = 5.0, longest: int = 32,
+    ) -> None:  # fmt: skip
+        if not all(0 < share <= 1 for share in (between, within, doubt, pooled)):
+            raise InputError("The tracker rows needs between, within, doubt and pooled above 0, and at most 1.")
+        if prior_tokens < 1 or longest < 2:
+            raise InputError("The tracker rows needs prior_tokens of at least 1, and a longest window of at least 2.")
         super().__init__(spec, slots)
+        self.between, self.within, self.doubt, self.pooled = between, within, doubt, pooled
+        self.prior_tokens, self.deviations = prior_tokens, deviations
+        self.windows = [2**n for n in range(int(longest).bit_length())]
         self.order = 1 if spec.level == "word" else 3
         self.counts: Floats = np.zeros((1, _LANES, FEATURES), np.float32)
         self.frequencies: Floats = np.full((1, FEATURES), 1 / FEATURES, np.float32)
@@ -104,12 +110,13 @@ class BatchTracker(Tracker):
 
     def follow(self, inputs: Tensor) -> Doubles:
         self._features = features_of(np.asarray(inputs), self.order)
-        self._evidence = weigh(self._features, self.frequencies, _POOLED)
-        self._beliefs = filter_beliefs(self.belief, self._evidence, np.where(np.arange(len(inputs)), _WITHIN, _BETWEEN))
+        self._evidence = weigh(self._features, self.frequencies, self.pooled)
+        switch = np.where(np.arange(len(inputs)), self.within, self.between).astype(float)
+        self._beliefs = filter_beliefs(self.belief, self._evidence, switch)
         return self._beliefs
 
     def likeliest(self) -> int:
-        return int((self._evidence.sum(0) + np.log(self.belief + _DOUBT / len(self.belief))).argmax())
+        return int((self._evidence.sum(0) + np.log(self.belief + self.doubt / len(self.belief))).argmax())
 
     def advance(self) -> None:
         self.belief = self._beliefs[-1]
@@ -122,7 +129,7 @@ class BatchTracker(Tracker):
         cells = np.arange(len(by_row)) * _LANES // len(by_row) * FEATURES + by_row
         if slot != self.last_used.argmax():
             self.window = self.window[:0]
-        self.window = np.concatenate((self.window[-(_WINDOWS[-1] - 1) * len(cells) :], cells))
+        self.window = np.concatenate((self.window[-(self.windows[-1] - 1) * len(cells) :], cells))
         self.last_used[slot] = batches
         np.add.at(self.counts[slot].reshape(-1), cells, np.float32(1))
         self._refresh(slot)
@@ -131,7 +138,7 @@ class BatchTracker(Tracker):
 
     def _refresh(self, slot: int) -> None:
         """Set the frequencies at `slot` from its counts and its prior."""
-        counts, weight = self.counts[slot].sum(0), _PRIOR_TOKENS * self.order
+        counts, weight = self.counts[slot].sum(0), self.prior_tokens * self.order
         if counts.sum() > 1e7:  # single precision would stop counting, and text this old matters little
             self.counts[slot] /= 2
             counts /= 2
@@ -161,12 +168,12 @@ class BatchTracker(Tracker):
     def _novelty(self, slot: int, size: int, batches: int) -> Floats | None:
         """Counts of the shortest window that differs from the rest of its context, if any does."""
         total = self.counts[slot].sum()
-        for length in _WINDOWS:
+        for length in self.windows:
             due = batches % max(1, length // 2) == 0  # a long window changes slowly, and is tested less often
             if due and length * size <= min(len(self.window), total - 1):
                 recent: Floats = np.zeros_like(self.counts[slot])
                 np.add.at(recent.reshape(-1), self.window[-length * size :], np.float32(1))
-                if agreement(recent, self.counts[slot]) > _DEVIATIONS:
+                if agreement(recent, self.counts[slot]) > self.deviations:
                     return recent
         return None
 
