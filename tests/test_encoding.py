@@ -80,6 +80,35 @@ def test_no_input_has_a_label_before_it_is_due(delay):
     assert (stream.digest() == stream_of(TABLE).digest()) == (delay == 0)
 
 
+def test_a_row_with_no_target_is_kept_and_passes_on_an_older_label(monkeypatch):
+    monkeypatch.setattr("gltmn.data.table.UNLABELLED", True)
+    table = TABLE[:6].assign(move=[None, "up", "NA", "", "down", None])
+    stream = stream_of(table)
+    inputs, targets = whole(stream)
+    assert targets.tolist() == [-1, 0, -1, -1, 1, -1] and stream.row(2).target is None
+    assert inputs[:, -2:].tolist() == [[0, 0], [0, 0], [1, 0], [0.5, 0], [0.5, 0], [0, 1]]
+    encoding = Encoding.of(table, "move")
+    assert np.array_equal(encoding.encode(table, encoding.targets(table)), inputs)
+    assert [former.row(1).number for former in stream.former()] == [4]
+
+
+def test_the_built_in_table_has_recurring_concepts_that_are_not_features():
+    stream, other = (
+        make_stream(Config(corpus="sales", max_tokens=4000, **how)) for how in ({}, {"ignore_fields": "concept"})
+    )
+    assert stream.classes == ["regular", "clearance", "summer", "holidays"] and not other.classes
+    assert stream.layout == other.layout and stream.layout.columns == (
+        "age",
+        "discount",
+        "price",
+        "product",
+        "region",
+        "visits",
+    )
+    assert stream.row(0).time == "2021-01-01" and stream.fragments[-1] > 4
+    assert not any("Warning" in note for note in stream.notes)
+
+
 def test_the_previous_label_is_an_input_only_where_it_is_wanted():
     assert stream_of(TABLE).previous_label and stream_of(TABLE, previous_label=False).features == (36,)
     arrays = np.ones((30, 4)), np.arange(30) % 3

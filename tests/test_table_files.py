@@ -56,6 +56,7 @@ FORMS = {
     "totals": CSV + "300.5,14000,Total,\n",
     "totals as a class": CSV + "300.5,14000,,Grand Total\n,,,\n",
     "totals and a count": CSV + "Total,14000,,300\n",
+    "padded with NUL": CSV.replace("west", "west\0", 5).replace("yes", "yes\0", 5),
     "index": CLEAN.to_csv(),
     "shuffled index": CLEAN.set_axis(RANDOM.permutation(300)).to_csv(),
     "dates as an index": CLEAN.set_axis(pd.date_range("2024", periods=300)).to_csv(),

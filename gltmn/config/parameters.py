@@ -288,6 +288,13 @@ class Config(Parameters):
             if isinstance(value, pd.DataFrame) or value != PARAMETERS[name].default
         }
 
+    def _columns(self) -> dict[str, str]:
+        """The columns that a built-in table is read by."""
+        if not (isinstance(self.corpus, str) and self.corpus == "sales"):
+            return {}
+        label = "" if "concept" in self.ignore_fields.casefold().split(",") else "concept"
+        return {"target_field": "sold", "time_field": "day", "label_field": label}
+
     @cached_property
     def _resolved(self) -> Resolved:
         level, split = BUILT_IN.get(self.corpus if isinstance(self.corpus, str) else "", (self.kind.level, "all"))
@@ -301,7 +308,7 @@ class Config(Parameters):
         defaults = {name: parameter.default for name, parameter in PARAMETERS.items()}
         chosen = preset_values(self.preset, level) | {"level": level, "split": split}
         given, tracker = self.changes(), {} if self.tracker == AUTO else {"tracker": self.tracker}
-        return Resolved(**defaults | chosen | given | layout | tracker, given=given)
+        return Resolved(**defaults | chosen | self._columns() | given | layout | tracker, given=given)
 
     def resolved(self) -> Resolved:
         """Every parameter, with the choices that the preset makes for any model filled in."""

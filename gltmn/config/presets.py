@@ -15,6 +15,7 @@ BUILT_IN = {
     "addresses": ("byte", "all"),
     "news": ("char", "test"),
     "domains": ("word", "test"),
+    "sales": ("class", "all"),
     "digits": ("class", "all"),
     "digits-permuted": ("class", "all"),
 }

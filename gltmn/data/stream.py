@@ -26,6 +26,7 @@ from .corpus import Classes, Corpus, choose_classes, open_classes, read_corpus
 from .digits import CONTEXTS, digit_stream
 from .documents import DocumentStream
 from .readers.records import DocumentSettings
+from .sales import sales
 from .schedule import ScheduledStream, label_tokens
 from .table import TableStream
 from .tables.features import TableSettings
@@ -195,7 +196,12 @@ def _table_stream(settings: Parameters) -> TableStream:
         previous_label=settings.previous_label is not False,
         label_delay=settings.label_delay,
     )
-    return TableStream(settings.corpus, settings.target_field, _reading(settings), settings.steps, table)
+    if not (isinstance(settings.corpus, str) and settings.corpus == "sales"):
+        return TableStream(settings.corpus, settings.target_field, _reading(settings), settings.steps, table)
+    table = replace(table, ignore_fields=[*table.ignore_fields, *{"concept"} - {settings.target_field}])
+    stream = TableStream(sales(settings.seed), settings.target_field, _reading(settings), settings.steps, table)
+    stream.source = "sales"
+    return stream
 
 
 def _digit_stream(settings: Parameters) -> BaseStream:

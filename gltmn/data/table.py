@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..config.corpus_kind import listed
 from ..config.kinds import TABLE
+from ..config.listing import listed
 from .batches import GrowingStream
 from .examples import ExampleStream, number_classes
 from .readers.formats import fold

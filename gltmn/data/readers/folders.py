@@ -14,7 +14,9 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote
 
-from ...config.corpus_kind import CLASS_TEXT, Listing, has_columns, holds_results, is_pattern, name_text, rotation
+from ...config.corpus_kind import is_pattern
+from ...config.file_names import CLASS_TEXT, has_columns, name_text, rotation
+from ...config.listing import Listing, holds_results
 from ...config.presets import BUILT_IN
 from ...errors import InputError, unknown
 

@@ -19,7 +19,7 @@ from itertools import chain, islice, tee
 from pathlib import Path
 from typing import IO, Any
 
-from ...config.corpus_kind import COMPRESSED, file_format
+from ...config.file_names import COMPRESSED, file_format
 from .text import CutCharacterError, open_bytes, read_pieces, reading, take
 from ...errors import InputError
 

@@ -24,7 +24,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ...config.corpus_kind import is_paths, listed, name_text
+from ...config.corpus_kind import is_paths
+from ...config.file_names import name_text
+from ...config.listing import listed
 from .folders import document_files, partition
 from .formats import Columns, File, Row, file_rows, fold, item_rows
 from .times import TimeColumn

@@ -22,7 +22,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from ...config.corpus_kind import COMPRESSED
+from ...config.file_names import COMPRESSED
 from ...errors import InputError
 
 if sys.version_info >= (3, 14):

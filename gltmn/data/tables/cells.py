@@ -27,11 +27,11 @@ def is_missing(cell: str) -> bool:
 
 def category(cell: str) -> str:
     """What two spellings of one category have in common. `7.0` is how a spreadsheet or pandas may write the code 7."""
-    name = re.sub(r"^(-?\d+)\.0+$", r"\1", clean_name(cell))
+    name = re.sub(r"^(-?\d+)\.0+$", r"\1", clean_name(cell.rstrip("\0")))
     return spelling(name) if len(name) > 2 else name
 
 # %% ../../../nbs/data/tables/00_cells.ipynb #cfd9d762
-PLAIN = re.compile(r"-?[0-9]{1,100}(?:\.[0-9]+)?").fullmatch  # as most cells are
+PLAIN = re.compile(r"-?[0-9]{1,40}+(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]{1,2})?").fullmatch  # as most cells are
 _CODES = "USD|EUR|GBP|JPY|CNY|RMB|INR|BRL|CHF|CAD|AUD|NZD|MXN|KRW|RUB|SEK|NOK|DKK|PLN|CZK|ZAR|TRY|HKD|SGD|IDR|Rs|Rp|kr"
 _CURRENCY = regex.compile(rf"[A-Z]{{0,3}}\p{{Sc}}|(?<!\pL)(?:{_CODES})(?!\pL)\.?")
 _DECORATION = re.compile(r"^'|[\s%]|(?<=\d)['’](?=\d{3})")

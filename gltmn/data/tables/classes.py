@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from ...config.corpus_kind import listed
+from ...config.listing import listed
 from ..readers.records import MOST_CLASSES, clean_name
 from .cells import TRUTH, category, is_missing
 from ...errors import InputError
 
 # %% ../../../nbs/data/tables/03_classes.ipynb #8b53f249
 def class_name(cell: str) -> str:
-    return re.sub(r"^(-?\d+)\.0+$|^\?$", r"\1", clean_name(cell))
+    return re.sub(r"^(-?\d+)\.0+$|^\?$", r"\1", clean_name(cell.rstrip("\0")))
 
 
 @dataclass

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...config.corpus_kind import listed
+from ...config.listing import listed
 from ..layout import SLOTS
 from ..readers.formats import fold
 from .cells import amount
