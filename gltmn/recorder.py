@@ -27,7 +27,6 @@ from .evaluation.forgetting import probe_metrics, read_probes
 from .evaluation.loop import Scored, learn_model, log_entry, metrics_of
 from .evaluation.preflight import has_state
 from .evaluation.probes import Prober
-from .evaluation.tracking import tracking_metrics
 from .metrics import FOOTPRINT, read_log
 from .models.cost import pick_device
 from .models.learner import Learner, parts_of
@@ -35,6 +34,7 @@ from .runs.checkpoint import load_checkpoint, save_checkpoint
 from .runs.folder import ModelRun, replacing, sealed, shown, spreadsheet_text, write_json
 from .runs.logs import Logs, checksum
 from .runs.tensorboard import Board
+from .runs.tracked import tracking_metrics
 from .runs.verify import conditions
 
 # %% ../nbs/06_recorder.ipynb #94d27c83

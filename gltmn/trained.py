@@ -25,11 +25,13 @@ from .core.seeding import seeded
 from .data.vocabulary import Subwords, Vocabulary
 from .errors import InputError, unknown
 from .evaluation.scoring import Encoded, advance, encode, learn_text, score_each, token_losses
-from .models.learner import ensemble_of
+from .models.learner import ensemble_of, innermost
 from .pretrained.adapter import write_peft
 from .pretrained.recall import adapters_of
 from .runs.checkpoint import load_checkpoint, save_checkpoint
 from .runs.folder import ModelRun, locate, model_runs, read_json, write_json
+from .runs.numbering import Numbering, numbering_of
+from .trackers.text import occupied
 
 # %% ../nbs/08_trained.ipynb #6da6469c
 def _open(folder: Path) -> ModelRun:
@@ -49,6 +51,7 @@ class _StoredModel:
 
     def __init__(self, folder: str | Path, device: str, backbone: str | Path | None) -> None:
         self.run = run = _open(locate(folder))
+        self.numbering = numbering_of(run)
         given = {name: run.config[name] for name in PARAMETERS if name in run.config}
         if revision := run.config.get("backbone_revision"):
             given["backbone"] = f"{given['backbone'].partition('@')[0]}@{revision}"
@@ -125,14 +128,28 @@ def _save(stored: _StoredModel, learner: Any, folder: str | Path) -> Path:
         path.mkdir(parents=True, exist_ok=True)
         write_json(path / "config.json", description)
         write_json(path / "vocabulary.json", stored.vocabulary.tokens)
+        if stored.numbering != Numbering():
+            stored.numbering.write(path)
         save_checkpoint(path / "checkpoint.safetensors", learner.state_dict(), {})
     return path
+
+
+def _tracked_id(numbering: Numbering, learner: Any, context: int | None) -> int | None:
+    """The id under which `learner`'s tracker, if it has one, holds the `context` of the report."""
+    if not (tracker := getattr(innermost(learner), "tracker", None)):
+        return context
+    ids = {str(number): one for number, one in sorted(numbering.ids(tracker.ids[occupied(tracker)].tolist()).items())}
+    if str(context) not in ids:
+        raise InputError(f"context must be one of {', '.join(ids)}, not {context!r:.60}.")
+    return ids[str(context)]
 
 
 def _export(stored: _StoredModel, learner: Any, folder: str | Path, context: int | None, label: str | None) -> Path:
     stored.told(learner, label)
     if stored.model.entry.oracle:
         context = stored.run.classes.index(str(label))
+    elif stored.model.entry.on_backbone:
+        context = _tracked_id(stored.numbering, learner, context)
     if not (found := adapters_of(learner, context)):
         raise InputError(f"{stored.model.label} has no adapter.")
     with _writing(folder) as path:
@@ -192,7 +209,10 @@ class TrainedModel:
 
     def _losses(self, text: Encoded, label: str | None) -> pd.DataFrame:
         with seeded(self.device, self.config.seed):
-            return token_losses(self._copy(label), text, self._stored.spec, self.vocabulary.level)
+            table = token_losses(self._copy(label), text, self._stored.spec, self.vocabulary.level)
+        if "context" in table:
+            table["context"] = table["context"].map(self._stored.numbering.reported)
+        return table
 
     def token_losses(self, text: str, label: str | None = None) -> pd.DataFrame:
         """A row for each token: `token`, `loss` in nats, `unknown`, and `context` if the model tracks contexts."""
@@ -208,7 +228,7 @@ class TrainedModel:
         return score_each(text, self._stored.encode, lambda one: learn_text(learner, one, self._stored.spec))
 
     def context(self, text: str | Iterable[str]) -> Any:
-        """The id of the context that most of a `text` is in, or a list of those of several."""
+        """The number in the report of the context that most of a `text` is in, or a list of those of several."""
         if not isinstance(text, str) and isinstance(text, Iterable):
             return [self.context(one) for one in text]
         if self._stored.model.entry.oracle or "context" not in (table := self.token_losses(text)):

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gltmn.analysis.contexts import adjusted_rand
+from gltmn.runs.tracked import hindsight_metrics
 from gltmn.runs.folder import ModelRun, Run
 
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
@@ -37,6 +38,7 @@ def results(model: ModelRun) -> dict[str, Any]:
     row["after_switch"] = after_switches(model)
     if model.has_contexts:
         row |= {"contexts": model.documents["context"].nunique(), "adjusted_rand": adjusted_rand(model)}
+        row |= hindsight_metrics(model)
     return row
 
 

@@ -56,15 +56,16 @@ def results(run: Run) -> Iterator[dict[str, Any]]:
         if "context" in (table := model.documents):
             row["contexts"] = table["context"].nunique()
             if len(run.classes) > 1:
-                row["adjusted_rand"] = adjusted_rand_score(table["label"], table["context"])
+                row["adjusted_rand"] = adjusted_rand_score(table["label"], table["online_context"])
+                row["adjusted_rand_hindsight"] = adjusted_rand_score(table["label"], table["context"])
                 late = table[len(table) // 2 :]
-                row["online_adjusted_rand"] = adjusted_rand_score(late["label"], late["online_context"])
+                row["adjusted_rand_second_half"] = adjusted_rand_score(late["label"], late["online_context"])
         yield row
     stream = DocumentStream(run.first.config["corpus"])
     text = stream.text(0, stream.tokens)
     if len(run.classes) > 1:
         documents = [text[start:end] for start, end in pairwise(accumulate(run.first.documents["bytes"], initial=0))]
-        yield {"model": "k-means", "adjusted_rand": k_means(documents, run.first.documents["label"])}
+        yield {"model": "k-means", "adjusted_rand_hindsight": k_means(documents, run.first.documents["label"])}
     for name, compress in {"zpaq -m5": zpaq, "PPMd": ppmd}.items():
         yield {"model": name, "bits_per_byte": 8 * compress(text) / len(text)}
 

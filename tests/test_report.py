@@ -182,7 +182,7 @@ def test_forgetting_is_ranked_only_on_the_same_probes(corpus):
 def test_with_room_for_one_context_nothing_is_recalled(corpus):
     result = run(Config(**TINY | {"stm": 4, "fragments": 12}, corpus=corpus, models="gltmn-recall"))
     page = result.report.read_text(encoding="utf-8")
-    assert delays(result.first).isna().all() and "It recalled" not in page
+    assert delays(result.first).isna().all() and "it recalled" not in page
     assert "gltmn-recall had room for only one context, so recall was impossible" in page
 
 

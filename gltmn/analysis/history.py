@@ -6,7 +6,9 @@
 __all__ = ['Placement', 'memory_history', 'placement_at', 'frame_batches']
 
 # %% ../../nbs/analysis/history.ipynb #f92f76a5
+import math
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +17,7 @@ from .recovery import fragment_spans
 from .style import NothingToShow
 from .weights import recall_layout
 from ..runs.folder import ModelRun
+from ..runs.numbering import numbering_of
 
 # %% ../../nbs/analysis/history.ipynb #58831fcf
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def _cycles(model: ModelRun) -> list[Placement]:
     return history
 
 # %% ../../nbs/analysis/history.ipynb #08bc3999
-def _recalls(model: ModelRun) -> list[Placement]:
+def _recalls(model: ModelRun, number: Callable[[int], int] = int) -> list[Placement]:
     contexts, (common, each) = model.contexts, recall_layout(model)
     slots, history = {0: 0}, list[Placement]()  # `slots` of the live contexts
 
@@ -54,25 +57,30 @@ def _recalls(model: ModelRun) -> list[Placement]:
         ltm = [module for slot in sorted(slots.values()) if slot != slots[context] for module in modules(slot)]
         history.append(Placement(since, [*range(common), *modules(slots[context])], ltm, description, copies))
 
-    note(0, 0, "context 0 is the only one", {})
+    note(0, 0, f"context {number(0)} is the only one", {})
     moves = contexts.reindex(columns=["context", "place", "parent", "merged"])
     moves = moves.assign(arrives=moves["context"] != moves["context"].shift(fill_value=0))
     for now in moves[moves["arrives"] | moves["merged"].notna()].itertuples():
         if now.context not in slots:
-            description = f"new context {now.context}, copied from {now.parent:.0f}"
+            origin = (
+                "split off earlier"
+                if now.parent is None or math.isnan(now.parent)
+                else f"copied from {number(int(now.parent))}"
+            )
+            description = f"new context {number(now.context)}, {origin}"
             copies = dict(zip(modules(now.place), modules(slots.get(now.parent, now.place)), strict=True))
             for evicted in [context for context, slot in slots.items() if slot == now.place]:
-                description += f", evicts {evicted}"
+                description += f", evicts {number(evicted)}"
                 del slots[evicted]
             slots[now.context] = now.place
             note(now.Index + 1, now.context, description, copies)
         elif now.arrives:
-            note(now.Index, now.context, f"context {now.context} recalled", {})
+            note(now.Index, now.context, f"context {number(now.context)} recalled", {})
         if isinstance(now.merged, list):
             absorbed, surviving = now.merged
             slots.pop(absorbed, None)
             present = surviving if now.context == absorbed else now.context
-            note(now.Index + 1, present, f"context {absorbed} merged into {surviving}", {})
+            note(now.Index + 1, present, f"context {number(absorbed)} merged into {number(surviving)}", {})
     return history
 
 
@@ -82,7 +90,7 @@ def memory_history(model: ModelRun) -> list[Placement]:
         raise NothingToShow(f"{model.name} has no long-term memory, so no module moves.")
     if not model.has_weights or (model.has_contexts and model.contexts["place"].isna().any()):
         raise NothingToShow(f"{model.name} does not log its modules, so they cannot be shown.")
-    history = _recalls(model) if model.has_contexts else _cycles(model)
+    history = _recalls(model, numbering_of(model).number) if model.has_contexts else _cycles(model)
     return [placement for placement in history if placement.since < len(model.log)]
 
 # %% ../../nbs/analysis/history.ipynb #f115a497

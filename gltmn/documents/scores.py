@@ -10,7 +10,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate, chain, dropwhile, islice, pairwise
+from itertools import accumulate, chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ import pandas as pd
 from torch import Tensor
 
 from ..data.documents import DocumentStream
-from .hindsight import revise
+from .contexts import with_contexts
 from ..evaluation.surprise import surprise
 from ..runs.folder import ModelRun, replacing, spreadsheet_text, surviving_contexts
 
@@ -71,14 +71,6 @@ def _scores(folder: Path, stream: DocumentStream) -> pd.DataFrame:
         table["online_context"] = np.fromiter((Counter(islice(contexts, n)).most_common(1)[0][0] for n in tokens), int)
     return table
 
-# %% ../../nbs/documents/01_scores.ipynb #4b1616e3
-def _in_hindsight(model: ModelRun, stream: DocumentStream, table: pd.DataFrame) -> Any:
-    if model.config["tracker"] != "text" or model.config["room"] in (None, 1):
-        return table["online_context"]
-    texts = (stream.text(*span) for span in pairwise(accumulate(table["bytes"], initial=0)))
-    settled = model.documents["context"][: model.config["continued_from"]] if model.config["continued_from"] else []
-    return revise(zip(texts, table["online_context"], strict=True), settled)
-
 # %% ../../nbs/documents/01_scores.ipynb #46ae73ec
 _COLUMNS = ["document", "bytes", "bits", "time", "label", "context", "tokens", "online_context", "surprise"]
 _BLOCK = 20_000
@@ -88,7 +80,7 @@ def write_documents(folder: Path, stream: DocumentStream) -> None:
     """Write `documents.csv` from the logs of the finished model in `folder`."""
     table, documents = _scores(folder, stream), iter(stream.documents())
     if "online_context" in table:
-        table["context"] = _in_hindsight(ModelRun(folder), stream, table)
+        table = with_contexts(ModelRun(folder), stream, table)
     table["surprise"] = surprise(table)
     with replacing(folder / "documents.csv") as partial, partial.open("w", encoding="utf-8", newline="") as file:
         for start in range(0, len(table), _BLOCK):

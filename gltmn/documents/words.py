@@ -50,12 +50,17 @@ def is_public(term: str) -> bool:
     return all(map(_is_listed, term.split()))
 
 # %% ../../nbs/documents/03_words.ipynb #f947d818
+def _coverage(words: list[str], uses: Mapping[str, int]) -> int:
+    """The uses of `words`, but for those of the most used, which may be a subject in another language."""
+    return sum(sorted(uses.get(word, 0) for word in words)[:-1])
+
+
 def function_words(uses: Mapping[str, int], most: int) -> set[str]:
     """The `most` commonest words of each language of a text, which has so many `uses` of each term."""
     left = {term.casefold(): count for term, count in uses.items() if " " not in term}
     total, found = sum(left.values()), set[str]()
     while True:
-        covered, words = max((sum(left.get(w, 0) for w in top[:most]), top[:most]) for top in _lists()[1].values())
+        covered, words = max((_coverage(top[:most], left), top[:most]) for top in _lists()[1].values())
         if covered <= (total / 10 if found else 0):
             return found | {term for term in uses if term.casefold() in found}
         found.update(words)

@@ -30,6 +30,7 @@ from ..report import content
 from ..report.compare import comparable, differences, findings, labelled_models
 from ..report.panels import context_panels, panel, shown_by_batch, shown_by_class
 from ..runs.folder import ModelRun, Run, shared_metrics
+from ..runs.numbering import numbering_of
 from ..trained import TrainedModel
 
 # %% ../../nbs/explorer/01_browse.ipynb #7543d6f1
@@ -94,7 +95,10 @@ def _position(model: ModelRun, batch: int) -> str:
     about = {"fragment": now["sequence"], "class": now["domain_name"]} if model.classes else {}
     if model.kind.has_documents:
         at = model.document_tokens.cumsum().searchsorted(batch * model.config["steps"], side="right")
-        about = model.documents.iloc[[at]].filter(["document", "time", "label", "context"]).to_dict("records")[0]
+        document = model.documents.iloc[[at]].to_dict("records")[0]
+        about = {name: document[name] for name in ("document", "time", "label", "context") if name in document}
+        if document.get("context") != document.get("online_context"):
+            about["context"] = f"{document['context']} in hindsight (read as {document['online_context']} at the time)"
     about |= {name: f"{now[name]:.2f}" for name in ("loss", "accuracy") if name in now}
     return ", ".join(f"{name} {value}" for name, value in ({"Batch": batch} | about).items())
 
@@ -176,7 +180,10 @@ def sample_classes(model: ModelRun, tokens: int = 200, temperature: float = 0.8,
         return {name: write(label=name) for name in model.classes[:_MOST_SAMPLES]}
     if not (trained.modules and model.has_weights and (model.classes or model.has_contexts)):
         return {"any class" if model.classes else "any document": write()}
-    means = class_weights(model) if model.classes else context_weights(model).rename("context {}".format)
+    number = numbering_of(model).number
+    means = (
+        class_weights(model) if model.classes else context_weights(model).rename(lambda one: f"context {number(one)}")
+    )
     # A copy made by the very last cycle never predicted, and so has no weight in the log.
     means = means.reindex(columns=range(trained.modules), fill_value=0)
     return {name: write(weights.tolist()) for name, weights in means.head(_MOST_SAMPLES).iterrows()}

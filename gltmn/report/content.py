@@ -218,10 +218,12 @@ HEADINGS = {
     "ppl_at_switch": "Perplexity at a switch", "recovery": "Recovery (batches)", "forgetting": "Forgetting",
     "backward_transfer": "Backward transfer", "forward_transfer": "Forward transfer", "parameters": "Parameters",
     "flops_per_token": "FLOPs a token", "peak_memory": "Peak memory", "tokens_per_second": "Tokens a second",
-    "accuracy": "Accuracy", "accuracy_at_switch": "Accuracy at a switch", "adjusted_rand": "Adjusted Rand index",
+    "accuracy": "Accuracy", "accuracy_at_switch": "Accuracy at a switch",
+    "adjusted_rand": "Adjusted Rand index, online", "adjusted_rand_hindsight": "Adjusted Rand index, in hindsight",
     "delay": "Delay", "false_alarms": "False alarms", "missed_switches": "Missed switches",
 }  # fmt: skip
 _UNCOUNTED = {
+    "adjusted_rand_hindsight": "only the tracker text has an analysis in hindsight",
     "bits_per_byte": "the tokens are not bytes",
     "accuracy": "the stream is not of examples",
     **dict.fromkeys(PROBE_METRICS, "the model was not probed"),

@@ -34,7 +34,7 @@ from ..analysis.visits import plot_visits
 from ..analysis.weights import plot_clusters, plot_service, plot_weights
 from ..core.progress import warn
 from ..errors import InputError, unknown
-from ..metrics import FOOTPRINT, PROBE_METRICS, TRACKING, spans
+from ..metrics import FOOTPRINT, HINDSIGHT, PROBE_METRICS, TRACKING, spans, tracking_names
 from . import compare
 from .content import HEADINGS
 from .panels import shown_by_batch, shown_by_class
@@ -121,7 +121,8 @@ def tables(experiment: Experiment, spread: str) -> Iterator[tuple[str, Table]]:
         yield "transfer", {HEADINGS[metric]: cells(metric) for metric in (metrics[0], *PROBE_METRICS)}
     yield "compute", {HEADINGS[metric]: cells(metric) for metric in (metrics[0], *FOOTPRINT, "tokens_per_second")}
     if any(TRACKING[0] in model.metrics for model in models):
-        yield "tracking", {HEADINGS[metric]: cells(metric) for metric in TRACKING}
+        names = tracking_names(hindsight=any(HINDSIGHT in model.metrics for model in models))
+        yield "tracking", {HEADINGS[metric]: cells(metric) for metric in names}
     for metric in ("accuracy", "perplexity", "confusion", "forgetting") if shown_by_class(first) else ():
         if metric in metrics:
             yield f"{metric}-by-class", {name: cells(metric, name) for name in in_order(first.classes)}

@@ -20,7 +20,7 @@ from ..core.progress import warn
 from ..documents.quotes import LEVELS, holds_too_much, quote_of, quotes_of, set_quote
 from ..documents.updates import news
 from ..errors import InputError
-from ..metrics import FOOTPRINT, TRACKING
+from ..metrics import FOOTPRINT, HINDSIGHT, TRACKING, tracking_names
 from . import compare, content
 from .panels import best_tracker, describe_visits, panel, sections, shown_by_class
 from .paper import TABLE_1
@@ -98,6 +98,7 @@ def _page(runs: list[Run]) -> str:
     models, ranked = compare.labelled_models(runs), compare.comparable(runs)
     with_classes = {label: model for label, model in models.items() if model.classes}
     trackers = {label: model for label, model in models.items() if TRACKING[0] in model.metrics}
+    hindsight = any(HINDSIGHT in model.metrics for model in trackers.values())
     metrics, in_paper = shared_metrics(models.values()), [m for m in models.values() if m.name in TABLE_1[:-1]]
     columns = dict.fromkeys(content.paper_column(model) for model in in_paper if model.model["built_in"])
     with same_colours():
@@ -117,7 +118,7 @@ def _page(runs: list[Run]) -> str:
         higher=[name for name in ("accuracy", "transfer") if any(name in metric for metric in metrics)],
         ranked=ranked,
         overall=content.metrics_table(models, metrics, ranked),
-        tracking=content.metrics_table(trackers, TRACKING, ranked),
+        tracking=content.metrics_table(trackers, tracking_names(hindsight), ranked),
         footprint=content.metrics_table(models, (*FOOTPRINT, "tokens_per_second")),
         paper=[f"its {benchmarks[one.level]} benchmark at λ = {one.lam:,}" for one in columns if one],
         overview=overview,

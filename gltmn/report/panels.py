@@ -16,7 +16,7 @@ from IPython.display import HTML
 
 from ..analysis.cache import plot_cache
 from ..analysis.compute import plot_compute
-from ..analysis.contexts import adjusted_rand, describe_contexts, plot_contexts
+from ..analysis.contexts import adjusted_rand, adjusted_rand_hindsight, describe_contexts, plot_contexts
 from ..analysis.documents import baseline_of, plot_bits, plot_gain, surprising_documents
 from ..analysis.forgetting import plot_forgetting
 from ..analysis.memory import play_memory, plot_timeline
@@ -33,6 +33,7 @@ from gltmn.analysis.weights import (
 )
 from ..documents.updates import main_model, named_contexts
 from ..runs.folder import ModelRun, Run
+from ..runs.numbering import has_hindsight
 
 # %% ../../nbs/report/02_panels.ipynb #3af89dae
 _CAPTIONS: dict[object, str] = {
@@ -168,13 +169,17 @@ def describe_visits(model: ModelRun) -> str:
     if len(table) > 1:
         recurring = "all" if (visits > 1).all() else (visits > 1).sum() or "none"
         found = f"{model.name} found {len(table):,} contexts, and the stream returns to {recurring} of them."
+        found = f"In hindsight, {found}" if has_hindsight(model) else found
         if strays := (visits == 0).sum():
             found += f" Only stray documents are in {strays:,} of them."
         if table["words"].map(len).any():
             found += f" From the largest, they are {named_contexts(model, table.index.tolist())}."
     if len(model.classes) > 1:
-        score = f"{adjusted_rand(model):.2f} (1 is perfect, 0 is chance)"
-        found += f" Against the {len(model.classes):,} labels, its adjusted Rand index is {score}."
+        score = f"{adjusted_rand(model):.2f} online, as it read"
+        if has_hindsight(model):
+            score += f", and {adjusted_rand_hindsight(model):.2f} in hindsight"
+        found += f" Against the {len(model.classes):,} labels, its adjusted Rand index is {score}"
+        found += " (1 is perfect, 0 is chance)."
     return found
 
 

@@ -159,8 +159,9 @@ _RUNS = """
   how much it had fallen before the class was first read. All three are in nats a token.</p>{% endif %}
 {% if "accuracy" in metrics %}<p class="note"><b>Accuracy</b> is the share of examples whose likeliest class was right,
   each predicted before it was learned. Below, a token is one example.</p>{% endif %}
-{% if tracking.rows %}{{ table(tracking, "How well each model followed the labels as it read, with no hindsight. "
-  "Its adjusted Rand index, over the whole stream, is 1 at best and 0 by chance. "
+{% if tracking.rows %}{{ table(tracking, "How well each model followed the labels as it read. "
+  "Only a column that says so uses hindsight. The adjusted Rand index, over the whole stream, "
+  "is 1 at best and 0 by chance. "
   "The others are of the second half: the tokens read until a context was recalled, the "
   "changes of context with no switch, and the returns that were not recalled.") }}{% endif %}
 {{ table(footprint, "What each model needs at the end of the run. Parameters include a backbone's, and the entries of "

@@ -7,34 +7,33 @@ __all__ = ['TURNS', 'StreamTracker', 'occupied', 'reassign', 'review']
 
 # %% ../../nbs/trackers/07_text.ipynb #3f6e5efb
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 
 import numpy as np
 from torch import Tensor
 
 from ..core.state import State, nest, part
+from ..errors import InputError
 from ..experts.interface import ModuleSpec
 from ..kernels.jit import Doubles, Floats, Integers
-from .evidence import Sample, evidence, splits, viterbi, worth
+from .evidence import PieceSample, evidence, splits, viterbi, worth
 from .interface import Tracker
-from .pool import SIZE, Pool, cohesion, overlaps, profile_of, restored, saved
+from .pool import SIZE, PiecePool, cohesion, overlaps, profile_of, restored, saved
 from .rows import filter_beliefs
-from .words import GRAM_COLUMNS, NEWLINE, WORD_COLUMNS, Piece, Reader
+from .words import GRAM_COLUMNS, NEWLINE, WORD_COLUMNS, Piece, PieceReader
 
 # %% ../../nbs/trackers/07_text.ipynb #ca81fa0a
-_UNLIKE, _LEAST_PIECES = 0.78, 8
-
-
-def _is_strange(recent: list[Piece], pool: Pool, slots: Sequence[int]) -> bool:
+def _is_strange(recent: list[Piece], pool: PiecePool, slots: Sequence[int], unlike: float) -> bool:
     first, second = profile_of(recent[: len(recent) // 2]), profile_of(recent[len(recent) // 2 :])
     for slot in sorted(slots, key=lambda slot: slot != recent[-1].slot):  # the likeliest match first
         known = pool.profiles[slot] - profile_of(piece for piece in recent if piece.slot == slot)
-        if any(overlaps(text, known)[0] >= _UNLIKE for text in (second, first, first + second)):
+        if any(overlaps(text, known)[0] >= unlike for text in (second, first, first + second)):
             return False
-    return overlaps(first, second)[0] >= _UNLIKE
+    return overlaps(first, second)[0] >= unlike
 
 
-def _strange_pieces(pool: Pool, slots: Sequence[int], tokens: int) -> list[Piece]:
+def _strange_pieces(pool: PiecePool, slots: Sequence[int], tokens: int, unlike: float, least: int = 8) -> list[Piece]:
     """The pieces of the last `tokens` or more, if they are a new kind of text and came after the last split."""
     recent: list[Piece] = []
     for count, piece in enumerate(reversed(pool.pieces[-200:]), 1):
@@ -42,50 +41,50 @@ def _strange_pieces(pool: Pool, slots: Sequence[int], tokens: int) -> list[Piece
             break
         if piece.novelty:
             recent.insert(0, piece)
-            if len(recent) >= _LEAST_PIECES and recent[-1].end - piece.start >= tokens:
-                return pool.pieces[-count:] if _is_strange(recent, pool, slots) else []
+            if len(recent) >= least and recent[-1].end - piece.start >= tokens:
+                return pool.pieces[-count:] if _is_strange(recent, pool, slots, unlike) else []
     return []
 
 # %% ../../nbs/trackers/07_text.ipynb #4f4df96e
-_SPLIT, _MERGE, _ALIKE, TURNS = 2.0, 1.4, 0.8, 8
+TURNS = 8  # switches between two kinds of text, after which they take turns
 
 
-def _split_off(pieces: list[Piece]) -> list[Piece]:
+def _split_off(tracker: "StreamTracker", pieces: list[Piece]) -> list[Piece]:
     """Those of one context's `pieces` that deserve a context of their own."""
-    sample = Sample(pieces)
+    sample = tracker.sample(pieces)
     for value, path in sorted(((worth(sample, path), path) for path in splits(sample)), key=lambda pair: -pair[0]):
         later = path != round(path[: (len(path) + 1) // 2].mean())
         parts = [*compress(pieces, later)], [*compress(pieces, ~later)]
         take_turns = np.count_nonzero(np.diff(path)) >= TURNS
-        if value > _SPLIT or (take_turns and overlaps(*map(profile_of, parts))[0] < _UNLIKE):
+        if value > tracker.split or (take_turns and overlaps(*map(profile_of, parts))[0] < tracker.unlike):
             return parts[0]
     return []
 
 
-def _duplicate(pool: Pool, slot: int, others: Sequence[int], alike: float) -> int | None:
-    """The nearest of the `others` that overlap `slot` by more than `alike`, unless the two are worth keeping apart."""
+def _duplicate(tracker: "StreamTracker", slot: int, alike: float) -> int | None:
+    """The nearest of the contexts that overlap `slot` by more than `alike`, unless the two are worth keeping apart."""
+    pool, others = tracker.pool, occupied(tracker)
     measured = {other: overlaps(pool.profiles[slot], pool.profiles[other]) for other in others if other != slot}
     near = [other for other in measured if measured[other][0] > alike]
     if not near or not pool.sizes[slot]:
         return None
     nearest = max(near, key=lambda other: measured[other][1])
-    sample = Sample(pool.of(slot, nearest))
-    return nearest if worth(sample, (sample.slots == slot).astype(np.int64)) < _MERGE else None
+    sample = tracker.sample(pool.of(slot, nearest))
+    return nearest if worth(sample, (sample.slots == slot).astype(np.int64)) < tracker.keep else None
 
 # %% ../../nbs/trackers/07_text.ipynb #2b8b3815
-_NEIGHBOURS, _YOUNG, _STEADY = 0.1, 1000, 1.0
-
-
-def _reassigned(pool: Pool, young: int) -> tuple[Integers, Integers]:
-    """The slot that each piece is in, and the one that it should be in."""
-    sample = Sample(pool.pieces)
+def _reassigned(pool: PiecePool, sample: PieceSample, young: int, neighbours: float = 0.1) -> tuple[Integers, Integers]:
+    """The slot that each piece of a `sample` of the pool is in, and the one that it should be in."""
     slots, path = np.unique(sample.slots, return_inverse=True)
-    scores = sample.scores(path, np.ones(len(sample.words)), sample.window, _NEIGHBOURS)
+    scores = sample.scores(path, np.ones(len(sample.words)), sample.window, neighbours)
     scores[np.arange(len(path)), path] += np.where(pool.sizes[sample.slots] < young, 1e3, 0)
-    return sample.slots, slots[viterbi(scores, _STEADY * sample.prices)]
+    return sample.slots, slots[viterbi(scores, sample.prices)]
 
 # %% ../../nbs/trackers/07_text.ipynb #9e8390b3
-_LEAST_WAIT, _IDLE = 400.0, 0.05
+def _check(allowed: str, holds: Callable[[float], bool], **settings: float) -> None:
+    for name, value in settings.items():
+        if not holds(value):
+            raise InputError(f"{name} of the tracker text must be {allowed}, not {value}.")
 
 
 class StreamTracker(Tracker):
@@ -93,9 +92,39 @@ class StreamTracker(Tracker):
 
     by_slot = (*Tracker.by_slot, "waits")
 
-    def __init__(self, spec: ModuleSpec, slots: int) -> None:
+    def __init__(
+        self,
+        spec: ModuleSpec,
+        slots: int,
+        unlike: float = 0.78,  # text that overlaps every context by less opens a new one
+        alike: float = 0.8,  # contexts that overlap by more may be merged
+        split: float = 2.0,  # the worth above which a context is split
+        keep: float = 1.4,  # the worth below which two that are alike are merged
+        capacity: int = 120_000,  # words in the pool
+        window: int = 2000,  # words on either side of a piece that are held out
+        switch_price: float = 10.0,  # in nats, when the pool is reassigned
+        young: int = 1000,  # words under which a context keeps its pieces
+        wait: float = 400.0,  # the fewest words between two reviews
+        idle: float = 0.05,  # what another context's word counts towards that
+        switch_at_break: float = 0.02,  # the probability of a switch at a line break,
+        switch_in_line: float = 1e-5,  # at any other byte,
+        switch_at_token: float = 1e-4,  # and at a character or a word
+        gram_weight: float = 0.3,  # of the evidence of n-grams, beside that of words
+    ) -> None:
         super().__init__(spec, slots)
-        self.reader, self.pool, self.waits = Reader(spec.level), Pool(), np.full(1, _LEAST_WAIT)
+        _check("from 0 to 1", lambda value: 0 <= value <= 1, unlike=unlike, alike=alike, idle=idle)
+        _check("0 or more", lambda value: value >= 0, young=young, switch_price=switch_price, gram_weight=gram_weight)
+        _check("1 or more", lambda value: value >= 1, window=window, wait=wait)
+        _check("1,000 or more", lambda value: value >= 1000, capacity=capacity)
+        _check(f"at most split, which is {split}", lambda value: value <= split, keep=keep)
+        at = {"switch_at_break": switch_at_break, "switch_in_line": switch_in_line, "switch_at_token": switch_at_token}
+        _check("between 0 and 1", lambda value: 0 < value < 1, **at)
+        self.unlike, self.alike, self.split, self.keep = unlike, alike, split, keep
+        self.capacity, self.young, self.wait, self.idle = capacity, young, float(wait), idle
+        self.switch_at_break, self.switch_in_line = switch_at_break, switch_in_line
+        self.switch_at_token, self.gram_weight = switch_at_token, gram_weight
+        self.sample = partial(PieceSample, near=window, switch=switch_price)
+        self.reader, self.pool, self.waits = PieceReader(spec.level), PiecePool(), np.full(1, self.wait)
 
     def follow(self, inputs: Tensor) -> Doubles:
         self._beliefs = _beliefs(self, inputs.numpy()[:, 0].astype(np.int64))
@@ -116,7 +145,7 @@ class StreamTracker(Tracker):
             return slot
         for finished in self._finished:
             self.pool.add(piece := self.reader.piece(*finished, self.pool.pieces))
-            self.waits -= _IDLE * len(piece.words)
+            self.waits -= self.idle * len(piece.words)
             self.waits[piece.slot] -= len(piece.words)
         return int(self.belief.argmax()) if _revise(self, before) else slot
 
@@ -141,9 +170,6 @@ class StreamTracker(Tracker):
         self.pool = restored(part(state, "pool"))
 
 # %% ../../nbs/trackers/07_text.ipynb #a28745e4
-_AT_BREAK, _WITHIN, _ANYWHERE, _GRAM_WEIGHT = 0.02, 1e-5, 1e-4, 0.3
-
-
 def occupied(tracker: Tracker) -> list[int]:
     return [slot for slot, batch in enumerate(tracker.last_used.tolist()) if batch >= 0]
 
@@ -160,17 +186,14 @@ def _beliefs(tracker: StreamTracker, tokens: Integers) -> Doubles:
     pool, slots, features = tracker.pool, np.array(occupied(tracker)), tracker.reader.features(tokens)
     words = _weigh(features[:, WORD_COLUMNS], pool.words, pool.sizes, slots)
     grams = _weigh(features[:, GRAM_COLUMNS], pool.profiles, pool.profiles[:, SIZE], slots)
-    switch = np.full(len(tokens), _ANYWHERE)
+    switch = np.full(len(tokens), tracker.switch_at_token)
     if tracker.spec.level == "byte":
-        switch = np.where(tokens == NEWLINE, _AT_BREAK, _WITHIN)
+        switch = np.where(tokens == NEWLINE, tracker.switch_at_break, tracker.switch_in_line)
     beliefs = np.zeros((len(tokens), len(tracker.belief)))
-    beliefs[:, slots] = filter_beliefs(tracker.belief[slots], words + _GRAM_WEIGHT * grams, switch)
+    beliefs[:, slots] = filter_beliefs(tracker.belief[slots], words + tracker.gram_weight * grams, switch)
     return beliefs
 
 # %% ../../nbs/trackers/07_text.ipynb #75048158
-_STRANGE_TOKENS = (700, 1400, 2800)
-
-
 def _open_for(tracker: StreamTracker, pieces: list[Piece]) -> bool:
     pool, moving = tracker.pool, {piece.start for piece in pieces}
     pool.newcomer, pool.opened_at = profile_of(pieces), tracker.reader.position
@@ -178,47 +201,47 @@ def _open_for(tracker: StreamTracker, pieces: list[Piece]) -> bool:
         return False
     tracker.forget([piece for piece in pool.of(slot) if piece.start not in moving])
     pool.begin(slot, pieces)
-    tracker.waits[slot], present = _LEAST_WAIT, pool.pieces[-1].slot
+    tracker.waits[slot], present = tracker.wait, pool.pieces[-1].slot
     tracker.belief, tracker.reader.unfinished[1] = np.eye(len(tracker.ids))[present], present
     return True
 
 
-def reassign(tracker: StreamTracker, young: int = _YOUNG) -> bool:
+def reassign(tracker: StreamTracker, young: int) -> bool:
     """Move the pool's pieces to the contexts that suit them. One that is left empty joins the one that took most."""
     pool = tracker.pool
-    while excess := pool.excess():
+    while excess := pool.excess(tracker.capacity):
         tracker.forget(excess)
-    old, new = _reassigned(pool, young)
+    old, new = _reassigned(pool, tracker.sample(pool.pieces), young)
     for slot in np.unique(old[old != new]).tolist():
         for n in np.flatnonzero((old == slot) & (new != slot)).tolist():
             pool.move(pool.pieces[n], int(new[n]))
         if not cohesion(pool.profiles[slot]):
             tracker.merge(slot, int(np.bincount(new[(old == slot) & (new != slot)]).argmax()))
             return True
-    pool.wait = max(_LEAST_WAIT, pool.sizes.sum() / 10)
+    pool.wait = max(tracker.wait, pool.sizes.sum() / 10)
     return False
 
 
-def review(tracker: StreamTracker, slot: int, alike: float = _ALIKE) -> bool:
+def review(tracker: StreamTracker, slot: int, alike: float) -> bool:
     """Merge a context with its duplicate, or else split it, if it deserves either."""
     pool = tracker.pool
-    tracker.waits[slot] = max(_LEAST_WAIT, pool.sizes[slot] / 5)
-    if (other := _duplicate(pool, slot, occupied(tracker), alike)) is not None:
+    tracker.waits[slot] = max(tracker.wait, pool.sizes[slot] / 5)
+    if (other := _duplicate(tracker, slot, alike)) is not None:
         tracker.merge(*sorted((slot, other), key=pool.sizes.__getitem__))
         return True
-    if pool.sizes[slot] and (parted := _split_off(pool.of(slot))) and _open_for(tracker, parted):
-        pool.wait, tracker.waits[slot] = 0, _LEAST_WAIT
+    if pool.sizes[slot] and (parted := _split_off(tracker, pool.of(slot))) and _open_for(tracker, parted):
+        pool.wait, tracker.waits[slot] = 0, tracker.wait
         return True
     return False
 
 
-def _revise(tracker: StreamTracker, before: int) -> bool:
-    """Take the steps that are due, now that the stream has been read on from `before`."""
-    for tokens in _STRANGE_TOKENS:
+def _revise(tracker: StreamTracker, before: int, spans: Sequence[int] = (700, 1400, 2800)) -> bool:
+    """Take the steps that are due, now that it has read on from `before`. Strange text has these `spans`."""
+    for tokens in spans:
         due = 2 * tracker.reader.position // tokens > 2 * before // tokens
-        if due and (strange := _strange_pieces(tracker.pool, occupied(tracker), tokens)):
+        if due and (strange := _strange_pieces(tracker.pool, occupied(tracker), tokens, tracker.unlike)):
             return _open_for(tracker, strange)
-    if tracker.pool.wait < 0 and reassign(tracker):
+    if tracker.pool.wait < 0 and reassign(tracker, tracker.young):
         return True
     slot = min(occupied(tracker), key=tracker.waits.__getitem__)
-    return bool(tracker.waits[slot] < 0) and review(tracker, slot)
+    return bool(tracker.waits[slot] < 0) and review(tracker, slot, tracker.alike)
