@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['module_kind', 'memory_policy', 'context_tracker', 'mixer', 'when_full', 'Expert', 'Mixer', 'Opinions', 'LSTM', 'MLP',
-           'Occupancy', 'Tracker', 'usual_network', 'paper_policy', 'Cost', 'Learner', 'ModuleSpec', 'NetworkLearner',
-           'Shelves', 'lstm_cost', 'memory_cost', 'model']
+           'Occupancy', 'Tracker', 'usual_network', 'check_part', 'paper_policy', 'Cost', 'Learner', 'ModuleSpec',
+           'NetworkLearner', 'Shelves', 'lstm_cost', 'memory_cost', 'model']
 
 # %% ../nbs/02_extend.ipynb #738e6342
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from .experts.recurrent import MLP as MLP
 from .experts.recurrent import usual_network as usual_network
 from .mixers.interface import Mixer as Mixer
 from .mixers.interface import Opinions as Opinions
+from .models.check_part import check_part as check_part
 from .models.cost import Cost as Cost
 from .models.cost import lstm_cost as lstm_cost
 from .models.cost import memory_cost as memory_cost
@@ -39,6 +40,7 @@ _all_ = [
     "Occupancy",
     "Tracker",
     "usual_network",
+    "check_part",
     "paper_policy",
     "Cost",
     "Learner",

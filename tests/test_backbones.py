@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from backbones import KINDS, TEXTS, documents, save_backbone, tokenizer
 from helpers import losses, snapshot
 from peft import PeftModel
+from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -23,7 +25,7 @@ from gltmn.errors import InputError
 from gltmn.evaluation.loop import learn_model
 from gltmn.experiment import Config, Plan, run
 from gltmn.explorer.app import Explorer
-from gltmn.extend import Learner, model
+from gltmn.extend import Learner, Tracker, context_tracker, model
 from gltmn.models.learner import innermost
 from gltmn.models.registry import built_in_models
 from gltmn.pretrained.corrections import shorten
@@ -370,3 +372,46 @@ def test_distilgpt2():
     loss = AutoModelForCausalLM.from_pretrained(config.backbone)(ids, labels=ids).loss.item()
     assert result["frozen"].documents["bits"].sum() == pytest.approx(loss * (ids.numel() - 1) / math.log(2), rel=1e-4)
     assert len(result["lora"].config["backbone_revision"]) == 40 and result.table()["bits_per_byte"].is_unique
+
+
+@pytest.mark.parametrize("model", ["replay", "gltmn+cache", "gltmn-hybrid", "gltmn-recall(tracker=loss)"])
+def test_a_copy_from_between_the_two_steps_learns_as_the_model_does(model, config):
+    learner, stream, steps = start(config(model))
+    list(islice(steps, 3))
+    learner.predict(stream[3].inputs)
+    twin, before = deepcopy(learner), copy(learner.state_dict())
+    with pytest.raises(InputError, match="whole numbers"):
+        learner.learn(stream[3].targets + 0.5)
+    twin.learn(stream[3].targets)
+    assert same(before, learner.state_dict()) and not same(before, twin.state_dict())
+    learner.learn(stream[3].targets)
+    assert same(learner.state_dict(), twin.state_dict())
+
+
+@pytest.mark.parametrize("model", ["gltmn-recall", "gltmn-hybrid"])
+def test_a_tracker_may_ask_for_each_contexts_loss(model, config):
+    asked = []
+
+    @context_tracker("asking")
+    class Asking(Tracker):
+        def learn(self, loss):
+            asked.append([loss(slot) for slot in range(len(self.ids))])
+            return self.open(0) if len(asked) == 3 else self.likeliest()
+
+    learner, _, steps = start(config(model, tracker="asking"))
+    scores = [step.loss for step in islice(steps, 6)]
+    assert [losses[-1] for losses in asked] == pytest.approx(scores) and asked[-1][0] != asked[-1][1]
+    first = copy(learner.own[0][0].state_dict())
+    next(steps)
+    assert same(first, learner.own[0][0].state_dict())
+    with pytest.raises(InputError, match="nothing to mix"):
+        start(config(model, mixer="mean"))
+
+
+def test_an_adapter_alone_is_an_expert(config):
+    learner, stream, _ = start(config("lora"))
+    (adapter,), batch, losses = learner.shared, stream[0], []
+    for _ in range(3):
+        losses.append(cross_entropy(adapter.predict(batch.inputs.numpy())[:, 0], batch.targets[:, 0]))
+        adapter.learn(batch.targets.numpy())
+    assert losses[0] > losses[1] > losses[2]

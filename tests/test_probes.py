@@ -86,7 +86,7 @@ def test_fast_weights_adapt_on_the_copy_and_modules_do_not(corpus, monkeypatch):
     monkeypatch.setattr(Model, "build", lambda *arguments: copies.append(build(*arguments)) or copies[-1])
     prober(learner, 0)
     assert torch.equal(copies[0].bank.slots["decoder"], learner.bank.slots["decoder"])
-    assert not torch.equal(copies[0].weights.current(), learner.weights.current())
+    assert not torch.equal(copies[0].mixer.current(), learner.mixer.current())
 
 
 def test_a_learner_with_no_state_is_probed_on_a_stream_of_your_own(texts):

@@ -11,6 +11,7 @@ from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 
 from .copying import Copyable
 
@@ -43,6 +44,8 @@ class Part(Copyable):
                 present.load_state_dict(value)
             elif isinstance(present, np.random.Generator):
                 present.bit_generator.state = value
+            elif isinstance(present, Tensor) and isinstance(value, Tensor):
+                setattr(self, name, value.to(present.device))
             elif isinstance(present, defaultdict):
                 setattr(self, name, defaultdict(present.default_factory, value))
             else:

@@ -152,7 +152,8 @@ class Network(Modules):
     def _training_pass(self, iteration: int) -> Tensor:
         self._iteration = iteration
         with seeded(self.device, self.seed, self.batches, iteration), training_mode(self.net, self.logits.shape[1]):
-            return self._keep(*apply(self.net, self._inputs, self.state))
+            output, state = apply(self.net, self._inputs, self.state)
+        return self._keep(output, self._next if self.spec.examples else state)  # so dropout reaches no prediction
 
     def _keep(self, output: Tensor, state: Carried) -> Tensor:
         self._output, self._next = output, detach(state)

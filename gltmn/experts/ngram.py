@@ -142,6 +142,8 @@ class NGram(Expert):
 
     def predict(self, inputs: Integers) -> Tensor:
         check_rows(inputs, self.rows)
+        if inputs.min() < 0 or inputs.max() >= self.spec.vocabulary:  # the compiled loops would not notice
+            raise InputError(f"The inputs must be token ids from 0 to {self.spec.vocabulary - 1}.")
         self._text = np.concatenate((self.history, inputs))
         self._contexts = suffix_hashes(self._text, self.order).reshape(-1, self.order + 1)
         self._known = self._text[self.order + 1 :].ravel() if self.rows == 1 else np.zeros(0, np.int64)

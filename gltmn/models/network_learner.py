@@ -52,7 +52,7 @@ class NetworkLearner(Learner):
         self.targets = targets = checked_targets(targets, self.logits.shape if hasattr(self, "logits") else None)
         with training_mode(self.network, targets.numel()):
             if self.logits.grad_fn is None:
-                self.logits, self._next = apply(self.network, self.inputs, self.state)
+                self.logits = apply(self.network, self.inputs, self.state)[0]
             loss = nn.functional.cross_entropy(self.logits.flatten(0, -2), targets.flatten())
             self.optimiser.zero_grad()
             (loss + self.extra_loss(loss)).backward()

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['MODULES', 'COUNTS', 'SOLVER', 'MEMORY', 'CONTEXTS', 'CACHE', 'KINDS', 'TRACKERS', 'MIXERS', 'NAMED', 'seeds',
-           'counts', 'module', 'usual_module', 'modules', 'fast_weights', 'memory', 'tracker', 'named_mixer',
-           'cache_arguments', 'with_cache']
+           'counts', 'module', 'usual_module', 'modules', 'fast_weights', 'memory', 'check_tracker', 'tracker',
+           'named_mixer', 'cache_arguments', 'with_cache']
 
 # %% ../../nbs/models/06_parts.ipynb #3a41c821
 from dataclasses import replace
@@ -103,14 +103,19 @@ def memory(spec: ModuleSpec, p: Parameters) -> Memory:
     return Memory(p.stm, p.max_modules, p.period, p.window, find("policy", p.policy, POLICIES), seeds(spec)[1])
 
 
-def tracker(spec: ModuleSpec, p: Parameters) -> Tracker:
-    if not isinstance(found := find("tracker", p.tracker, TRACKERS)(spec, p.slots), Tracker):
-        raise InputError(f"The tracker {p.tracker} must be a subclass of gltmn.extend.Tracker.")
+def check_tracker(found: object, spec: ModuleSpec) -> Tracker:
+    """`found`, if it is a tracker that can read a stream of this `spec`."""
+    if not isinstance(found, Tracker):
+        raise InputError(f"A tracker must be a subclass of gltmn.extend.Tracker, not a {type(found).__name__}.")
     if spec.examples and isinstance(found, BatchTracker | StreamTracker):
-        raise InputError(f"The tracker {p.tracker} counts tokens. On a stream of examples, use loss or single.")
+        raise InputError("The tracker rows or text counts tokens. On a stream of examples, use loss or single.")
     if spec.rows > 1 and isinstance(found, StreamTracker):
-        raise InputError(f"The tracker {p.tracker} reads one row, and this stream has {spec.rows} rows. Use rows.")
+        raise InputError(f"The tracker text reads one row, and this stream has {spec.rows} rows. Use the tracker rows.")
     return found
+
+
+def tracker(spec: ModuleSpec, p: Parameters) -> Tracker:
+    return check_tracker(find("tracker", p.tracker, TRACKERS)(spec, p.slots), spec)
 
 
 def named_mixer(spec: ModuleSpec, p: Parameters, experts: int) -> Mixer | None:
