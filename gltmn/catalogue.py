@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from .config.choices import Choice, part_names, read_choice, read_option, read_part
+from .config.corpus_kind import Arrays
+from .config.kinds import DIGITS, TESTED
 from gltmn.config.parameters import (
     AUTO,
     PARAMETERS,
@@ -47,18 +49,22 @@ for _module in _BUILT_IN:
     import_module(f"gltmn.{_module}")
 
 
-def recipe_kind(p: Parameters) -> str:
-    """Which recipes suit a run with these resolved parameters."""
+_GENERAL = {"bytes": "text", "backbone": "text", "images": "examples"}  # whose recipes each falls back on
+
+
+def recipe_kind(p: Parameters, features: Sequence[int] = ()) -> str:
+    """Which recipes suit a run with these resolved parameters, and inputs of this shape."""
     if not p.kind.of_text:
-        return "examples"
+        shape = features or (p.corpus.x.shape[1:] if isinstance(p.corpus, Arrays) else ())
+        return "images" if len(shape) > 1 or p.tasks or p.kind in (DIGITS, TESTED) else "examples"
     return "backbone" if p.backbone else "bytes" if (p.level, p.rows) == ("byte", 1) else "text"
 
 
 def recipes(kind: str) -> dict[str, Entry]:
     """The built-in models for this `kind` of stream."""
-    if kind == "examples":  # a cache keeps tokens
-        return {name: by[kind] for name, by in built_in_models.items() if kind in by and not name.endswith("+cache")}
-    return {name: by.get(kind) or by["text"] for name, by in built_in_models.items() if {kind, "text"} & by.keys()}
+    general = _GENERAL.get(kind, kind)
+    suited = {name: by.get(kind) or by[general] for name, by in built_in_models.items() if {kind, general} & by.keys()}
+    return {name: entry for name, entry in suited.items() if general == "text" or not name.endswith("+cache")}
 
 
 def model_names(kind: str = "text") -> list[str]:
@@ -205,8 +211,8 @@ def _brackets(choice: Choice, own: Mapping[str, Any]) -> tuple[dict[str, Any], d
 def _entry(choice: Choice, kind: str) -> Entry:
     suited = recipes(kind)
     if choice.name in built_in_models.keys() - suited and ("model", choice.name) not in registered:
-        if "backbone" not in built_in_models[choice.name] or kind == "examples":
-            data = "examples" if kind == "examples" else "text"
+        if "backbone" not in built_in_models[choice.name] or kind in ("examples", "images"):
+            data = _GENERAL.get(kind, kind)
             raise InputError(f"{choice.name} cannot learn a stream of {data}. Choose from: {', '.join(suited)}.")
         suited[choice.name] = built_in_models[choice.name]["backbone"]
     entry: Entry = find("model", choice.name, suited)
@@ -239,11 +245,11 @@ def _fit_sizes(values: dict[str, Any], given: Collection[str], reads: Collection
         )
 
 # %% ../nbs/03_catalogue.ipynb #6fcb60eb
-def resolve(config: Config, model: str | None = None) -> Model:
-    """The model with this label or this text, or else the first of `config`'s."""
+def resolve(config: Config, model: str | None = None, features: Sequence[int] = ()) -> Model:
+    """The model with this label or this text, or else the first of `config`'s, for inputs of the shape `features`."""
     choices, values = {choice.label: choice for choice in config.choices}, config.values()
     choice = next(iter(choices.values())) if model is None else choices.get(model) or read_choice(model)
-    entry = _entry(choice, recipe_kind(config.resolved()))
+    entry = _entry(choice, recipe_kind(config.resolved(), features))
     own, tuned = entry.options.keys() - SPEC_PARAMETERS, _tuned(entry, config.preset, values["level"])
     options, bracketed = _brackets(choice, {name: entry.options[name] for name in entry.options if name in own})
     given = {name: value for name, value in (config.changes() | bracketed).items() if value is not AUTO}
@@ -252,7 +258,9 @@ def resolve(config: Config, model: str | None = None) -> Model:
     values |= {name: read_parameter(name, value) for name, value in tuned.items() if name not in own}
     values |= {name: value for name, value in given.items() if name not in RUN_PARAMETERS} | {"models": str(choice)}
     _fit_sizes(values, given, _reads(entry, values))
-    resolved = Model(choice, entry, {name: value for name, value in tuned.items() if name in own} | options, values)
+    resolved = Model(
+        choice, entry, {name: value for name, value in tuned.items() if name in own} | options, values, tuple(features)
+    )
     _ = resolved.code  # which checks that the parts' names are known
     return resolved
 
@@ -279,7 +287,7 @@ def unread_warnings(given: Collection[str], models: Sequence[Model]) -> list[str
 def _check_keywords(model: Model, keywords: Mapping[str, Any]) -> None:
     """Refuse what only a run can use, and warn, as a run does, of what this model does not read."""
     p = model.parameters
-    used = {"preset", "device", "plugins", "seed", "corpus", "level", "backbone", "steps"}
+    used = {"preset", "device", "plugins", "seed", "corpus", "level", "backbone", "steps", "tasks"}
     used |= {"rows"} if p.kind.of_text or keywords.get("rows") == 1 else set()
     used |= {"lam", "fragments", "schedule"} if p.max_modules is None else set()  # which then set the size
     for name in keywords:
@@ -300,10 +308,10 @@ def build(name: str, /, vocabulary: int, classes: int = 1, features: Sequence[in
     """
     load_plugins(read_parameter("plugins", keywords.get("plugins")))
     keywords = ({"level": "class"} if features else {}) | keywords
-    stream = {key: value for key, value in keywords.items() if key in ("level", "rows", "corpus", "backbone")}
-    own = _entry(read_choice(name), recipe_kind(Config(**stream).resolved())).options.keys() - SPEC_PARAMETERS
-    model = resolve(Config(**{key: value for key, value in keywords.items() if key not in own}), name)
+    stream = {key: value for key, value in keywords.items() if key in ("level", "rows", "corpus", "backbone", "tasks")}
+    own = _entry(read_choice(name), recipe_kind(Config(**stream).resolved(), features)).options.keys() - SPEC_PARAMETERS
+    model = resolve(Config(**{key: value for key, value in keywords.items() if key not in own}), name, features)
     _check_keywords(model, keywords)
     options = model.options | {key: value for key, value in keywords.items() if key in own}
     sizes = check("vocabulary", Size, vocabulary), check("classes", Size, classes)
-    return replace(model, options=options, features=tuple(features)).build(*sizes)
+    return replace(model, options=options).build(*sizes)

@@ -19,13 +19,15 @@ import pandas as pd
 from .catalogue import load_plugins, unread_warnings
 from .config.parameters import AUTO, Config
 from .core.progress import say, warn
+from .data.batches import BaseStream
+from .data.encoded import Encoder
 from .data.stream import make_stream
 from .documents.quotes import set_sweep_quote, sweep_quote
 from .errors import InputError, unknown
 from .evaluation.forgetting import probe_metrics
 from .evaluation.preflight import preflight
 from .evaluation.probes import probe_times
-from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible
+from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible, with_examples
 from .metrics import ALL_METRICS, HIGHER_IS_BETTER, PROBE_METRICS, TRACKING, decimals, stream_metrics
 from .models.cost import check_cost, pick_device
 from .models.parts import NAMED
@@ -64,7 +66,7 @@ def _check_choosable(trial: Trial, metric: str) -> None:
             advice = "That takes a model with a tracker, and a stream with labels. Choose"
         names = ", ".join(trial.metric_names)
         raise InputError(f"{trial.model.label} has no {metric} on this stream. {advice} by one of: {names}.")
-    if metric in ("perplexity", "bits_per_byte", "accuracy", *TRACKING):
+    if metric in ("perplexity", "bits_per_byte", "accuracy", *TRACKING) or trial.stream.kind.has_test:
         return
     stream = trial.stream if trial.stream.kind.grows else make_stream(trial.config)
     if metric in PROBE_METRICS:
@@ -175,7 +177,11 @@ def _about(config: Config, grids: list[dict[str, list[Any]]], everyone: list[Can
     """What `sweep.json` says of the grids and the models."""
     given = {name: value for name, value in config.changes().items() if name != "retrain"}
     if not isinstance(config.corpus, str):
-        given["corpus"] = "FOLDER-OF-YOUR-TEXTS" if isinstance(config.corpus, Mapping) else "FILE-OF-YOUR-DOCUMENTS"
+        given["corpus"] = (
+            "FOLDER-OF-YOUR-TEXTS"
+            if isinstance(config.corpus, Mapping)
+            else f"FILE-OF-YOUR-{'DOCUMENTS' if config.kind.of_text else 'EXAMPLES'}"
+        )
     return {
         "given": given,
         "grids": [{name: list(map(str, values)) for name, values in grid.items()} for grid in grids],
@@ -201,6 +207,9 @@ def sweep(
     config: Config | None = None,
     grid: Grid | None = None,
     *,
+    stream: Any = None,
+    test: Any = None,
+    encoder: Encoder | None = None,
     seeds: str | int | Iterable[int] = "0,1,2",
     dev_seeds: str | int | Iterable[int] | None = None,
     choose_by: str = AUTO,
@@ -208,8 +217,13 @@ def sweep(
     workers: int | None = None,
     report: bool = True,
 ) -> Sweep:
-    """Run `config` with each combination in `grid` and each seed. Called again, it does only what is missing."""
-    config, grids = config or Config(), read_grids(grid)
+    """Run `config` with each combination in `grid` and each seed. Called again, it does only what is missing.
+
+    `stream`, `test` and `encoder` are arrays or datasets, and a frozen network, as for `run`.
+    """
+    if isinstance(stream, BaseStream):
+        raise InputError("A sweep's stream must be arrays (X, y) or a PyTorch Dataset. For text, give corpus.")
+    config, grids = with_examples(config or Config(), stream, test, encoder), read_grids(grid)
     seeds, dev_seeds = read_seeds("seeds", seeds), read_seeds("dev_seeds", dev_seeds)
     _check_options(config, seeds, dev_seeds, choose_by, scheduler, workers)
     load_plugins(config.plugins)

@@ -58,10 +58,10 @@ class _StoredModel:
         if backbone:
             given["backbone"] = backbone
         self.config = Config(**given | {"device": device, "corpus": {} if run.kind.in_fragments else []})
-        model = resolve(self.config)
+        model = resolve(self.config, features=run.config["features"])
         now = json.loads(json.dumps(model.options, default=repr))
         changed = {name: value for name, value in run.model["options"].items() if value != now.get(name)}
-        self.model = replace(model, options=model.options | changed, features=tuple(run.config.get("features", ())))
+        self.model = replace(model, options=model.options | changed)
         self.vocabulary = Vocabulary(self.config.level, read_json(run.path / "vocabulary.json"))
         if self.config.backbone:
             self.vocabulary = Subwords.of(str(self.config.backbone))

@@ -10,7 +10,7 @@ import platform
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
@@ -43,7 +43,7 @@ class Workload:
             raise InputError(f"batches must be at least 2, not {batches}.")
         load_plugins(config.plugins)
         self.stream, self.device = make_stream(config), pick_device(config.device)
-        self.model = replace(resolve(config, label), features=self.stream.features)
+        self.model = resolve(config, label, self.stream.features)
         self.cost = self.model.cost(self.stream) or Cost()
         check_cost(self.model.label, self.cost, batches, self.device, self.model.limits)
 

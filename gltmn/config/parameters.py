@@ -17,7 +17,7 @@ import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from .choices import Choice, read_choices
-from .corpus_kind import corpus_kind
+from .corpus_kind import Arrays, corpus_kind
 from .kinds import CLASSES, EXAMPLES, KINDS, StreamKind
 from .presets import BUILT_IN, MODELS_ON_A_BACKBONE, preset_values
 from gltmn.config.values import (
@@ -52,7 +52,7 @@ def _models(text: str) -> str:
 
 
 def _corpus(value: object) -> Any:
-    if isinstance(value, pd.DataFrame):
+    if isinstance(value, pd.DataFrame | Arrays):
         return value
     if isinstance(value, list | tuple | pd.Series):
         return list(value)
@@ -110,6 +110,7 @@ class StreamParameters:
     previous_label: bool = _parameter(
         "examples: whether an input ends with the newest known label; auto is for tables only"
     )
+    tasks: Count = _parameter("examples: groups of classes that come one after another; 0 for their own order", 0)
     label_delay: Count = _parameter("examples: rows by which every target comes late", 0)
     tsv_quotes: Literal["quoting", "text"] = _parameter(
         "TSV files: whether quotation marks are quoting, as in CSV, or text; auto asks if both fit"
@@ -189,7 +190,7 @@ class Parameters(ModelParameters, StreamParameters):
 
     @cached_property
     def kind(self) -> StreamKind:
-        kind = KINDS[corpus_kind(self.corpus, self.target_field, self.schedule)]
+        kind = KINDS[corpus_kind(self.corpus, self.target_field, self.schedule, self.tasks)]
         return EXAMPLES if kind.of_text and self.level == EXAMPLES.level else kind  # arrays, which are not a corpus
 
     @property
@@ -241,7 +242,6 @@ def stream_reads(p: Parameters) -> set[str]:
         "min_count": p.level == "char",
         "top_words": p.level == "word",
         "backbone": bool(p.backbone),
-        "probe_tokens": bool(p.probe_every),
         "rows": p.kind.of_text,
         "text_field": p.kind.has_documents,
     }
@@ -250,7 +250,8 @@ def stream_reads(p: Parameters) -> set[str]:
     used |= dict.fromkeys(("time_field", "time_format", "label_field", "max_tokens"), not classes)
     used |= dict.fromkeys(("target_field", "tsv_quotes"), not classes)
     used |= dict.fromkeys(("ignore_fields", "category_fields", "number_fields"), bool(p.target_field))
-    used |= dict.fromkeys(("previous_label", "label_delay"), not p.kind.of_text)
+    used |= dict.fromkeys(("previous_label", "label_delay", "tasks"), not p.kind.of_text)
+    used |= {"blur": classes or bool(p.tasks), "probe_tokens": bool(p.probe_every) and not p.kind.has_test}
     return {name for name in STREAM_PARAMETERS if used.get(name, True)}
 
 # %% ../../nbs/config/04_parameters.ipynb #06f8198f
@@ -335,5 +336,7 @@ def _check_together(p: Parameters) -> None:
             f"lam is {p.lam}, under one batch of {p.batch_tokens} tokens (steps by rows). "
             f"Use a lam of at least {p.batch_tokens}."
         )
+    if p.previous_label is True and p.kind.has_test:
+        raise InputError("previous_label would give the model test labels, so leave it out, or leave out the test set.")
     if 0 < p.probe_every < p.batch_tokens:
         raise InputError(f"probe_every is {p.probe_every}, under one batch of {p.batch_tokens} tokens.")

@@ -16,20 +16,24 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..config.corpus_kind import corpus_kind
+from ..config.corpus_kind import Arrays, corpus_kind
 from ..config.kinds import KINDS
+from ..config.listing import listed
 from ..config.parameters import Config, Parameters
 from ..config.values import split_list
 from .batches import BaseStream, Batch  # noqa: F401
 from .builtin import addresses
 from .corpus import Classes, Corpus, choose_classes, open_classes, read_corpus
-from .digits import CONTEXTS, digit_stream
+from .digits import CONTEXTS, digit_arrays, digit_stream
 from .documents import DocumentStream
+from .examples import ExampleStream, as_arrays, example_stream
+from .readers.images import read_images
 from .readers.records import DocumentSettings
 from .sales import sales
 from .schedule import ScheduledStream, label_tokens
 from .table import TableStream
 from .tables.features import TableSettings
+from .tasks import hold_out, in_tasks
 from .vocabulary import BYTES, Subwords
 from ..errors import InputError
 
@@ -220,8 +224,48 @@ def _digit_stream(settings: Parameters) -> BaseStream:
     )
 
 
+def _arrays(settings: Parameters) -> Arrays:
+    corpus = settings.corpus
+    if isinstance(corpus, Arrays):
+        return corpus
+    if settings.target_field:
+        table = _table_stream(replace(settings, previous_label=False, max_tokens=None, split="all"))
+        x, targets = torch.cat([batch.inputs[:, 0] for batch in table]).numpy(), table.targets_and_contexts()[0]
+        return Arrays(x, np.array(table.vocabulary.tokens)[targets]).take(targets >= 0)
+    if corpus == "digits-permuted":
+        raise InputError("tasks needs images whose pixels keep their places. Use the corpus digits.")
+    return hold_out(digit_arrays()) if corpus == "digits" else read_images(corpus)
+
+
+def _array_stream(settings: Parameters) -> BaseStream:
+    arrays, most = as_arrays(_arrays(settings)), settings.max_tokens
+    if arrays.test and settings.split == "dev":
+        arrays = hold_out(arrays)
+    elif not arrays.test and settings.split != "all" and not settings.tasks:  # halves, as for a table
+        middle = len(arrays.x) // 2
+        arrays = arrays.take(slice(middle) if settings.split == "dev" else slice(middle, None))
+    if settings.tasks:
+        arrays = in_tasks(arrays, settings.tasks, settings.seed, settings.blur, most)
+    stream = example_stream(arrays, settings.steps, most, settings.previous_label is True, settings.label_delay)
+    if settings.tasks:
+        _describe_tasks(stream, settings)
+    return stream
+
+
+def _describe_tasks(stream: ExampleStream, settings: Parameters) -> None:
+    (targets, tasks), names = stream.targets_and_contexts(), np.array(stream.vocabulary.tokens)
+    if (least := np.bincount(tasks).min()) < settings.steps:
+        raise InputError(
+            f"A task has only {least} examples, under one batch of {settings.steps}. Lower tasks or steps."
+        )
+    groups = [f"({', '.join(names[np.unique(targets[tasks == task])][:10])})" for task in range(settings.tasks)]
+    stream.notes = [listed("The classes of each task", groups, most=20)]
+
+
 def _check_level(settings: Parameters) -> None:
     kind = corpus_kind(settings.corpus, settings.target_field, settings.schedule)
+    if settings.tasks and KINDS[kind].of_text:
+        raise InputError("tasks splits the classes of examples, and this corpus is text. Use lam or schedule.")
     if settings.target_field and kind != "table":
         raise InputError("target_field names a column of a table. Give one as the corpus: a file, or a DataFrame.")
     if kind == "documents" and settings.level in ("char", "word"):
@@ -231,7 +275,7 @@ def _check_level(settings: Parameters) -> None:
         )
     if KINDS[kind].of_text == (settings.level == "class"):
         raise InputError(
-            f"level is {settings.level!r}, but tables and digits, and they alone, have the level 'class'. "
+            f"level is {settings.level!r}, but examples, and they alone, have the level 'class'. "
             "Leave out level, and backbone."
         )
 
@@ -241,6 +285,8 @@ _STREAMS: dict[str, Callable[[Parameters], BaseStream]] = {
     "documents": _document_stream,
     "digits": _digit_stream,
     "table": _table_stream,
+    "examples": _array_stream,
+    "tested": _array_stream,
 }
 
 

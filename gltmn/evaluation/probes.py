@@ -40,6 +40,8 @@ def probe_times(stream: BaseStream, every: int) -> list[int]:
 class Prober:
     """Probes the learners of `model` on the held-out text of `stream`, at its `times`."""
 
+    log = "probes"
+
     def __init__(self, model: Model, stream: BaseStream) -> None:
         settings, self.device = model.parameters, pick_device(model.values["device"])
         self.model, self.stream, self.seed = model, stream, settings.seed

@@ -17,6 +17,7 @@ from typing import Any
 
 from ..catalogue import Model, is_plain, model_names, recipe_kind
 from ..config.choices import part_names
+from ..config.corpus_kind import Arrays
 from ..config.parameters import AUTO, Resolved
 from ..data.batches import BaseStream, GrowingStream
 from ..data.hub import find_backbone
@@ -71,7 +72,7 @@ def _registration(model: Model) -> dict[str, Any]:
         "oracle": entry.oracle,
         "baselines": list(entry.baselines),
         "built_in": entry.built_in,
-        "order": model_names(recipe_kind(model.parameters)).index(entry.name),
+        "order": model_names(recipe_kind(model.parameters, model.features)).index(entry.name),
     }
 
 
@@ -83,6 +84,11 @@ def _code(model: Model) -> dict[str, Any]:
     return {"source_hash": found.source, "data_hash": found.data, "source_complete": found.complete}
 
 
+def _is_own(corpus: object) -> bool:
+    """Whether `run` was given a `stream`. One that the user has built leaves the corpus empty."""
+    return isinstance(corpus, Arrays) or (isinstance(corpus, list | dict) and not corpus)
+
+
 def describe(settings: Resolved, model: Model, stream: BaseStream) -> dict[str, Any]:
     """A model's `config.json`, but for what is known only once its learner has been built."""
     backbone = {}
@@ -92,7 +98,7 @@ def describe(settings: Resolved, model: Model, stream: BaseStream) -> dict[str, 
     return {"format_version": FORMAT_VERSION} | model.values | backbone | stream.mark() | _code(model) | {
         "corpus": _corpus_name(settings),
         "corpus_in_memory": not isinstance(settings.corpus, str),
-        "own_stream": isinstance(settings.corpus, list | dict) and not settings.corpus,  # see with_own_stream
+        "own_stream": _is_own(settings.corpus),
         "kind": stream.kind.name,
         "classes": stream.classes,
         "vocabulary_size": len(stream.vocabulary),

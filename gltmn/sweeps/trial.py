@@ -75,6 +75,10 @@ class Trial:
         return who | numbers | {"error": self.error, "run": self.name}
 
 # %% ../../nbs/sweeps/02_trial.ipynb #801ef327
+def _is_sales(config: Config) -> bool:
+    return isinstance(config.corpus, str) and config.corpus == "sales"
+
+
 def _for_a_worker(config: Config) -> Config:
     def absolute(path: str | PathLike[str]) -> Path:
         return Path(path).expanduser().absolute()
@@ -102,7 +106,9 @@ class Trials:
         split: Any = self.splits.get(stage, AUTO) if candidate.config.split == AUTO else candidate.config.split
         spellings = [replace(one, seed=seed, split=split, out=AUTO) for one in (candidate.config, *candidate.spellings)]
         config, choice = spellings[0], candidate.model.choice
-        seeded = config.blur or config.kind is DIGITS  # whose text itself depends on the seed
+        seeded = (
+            config.blur or config.tasks or config.kind is DIGITS or _is_sales(config)
+        )  # whose text itself depends on the seed
         if (key := (stream_key(config), seed if seeded else None)) not in self._texts:
             self._texts[key] = make_stream(config)
         root = self.folder / "runs" / choice.label
@@ -110,7 +116,7 @@ class Trials:
         found = [(one, *find_run(one.resolved(), self._texts[key], root, *identity)) for one in spellings]
         config, folder, stream = next((one for one in found if one[1].exists()), found[0])
         config = _for_a_worker(replace(config, out=folder, quote=self.quote))
-        model = replace(resolve(replace(config, device=self.device)), features=stream.features)
+        model = resolve(replace(config, device=self.device), features=stream.features)
         return Trial(stage, candidate, config, model, stream, model.cost(stream) or Cost())
 
     def reuse(self, trials: list[Trial], retrain: list[str]) -> None:

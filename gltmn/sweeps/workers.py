@@ -10,9 +10,11 @@ import logging
 import math
 import os
 import time
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 from unittest.mock import patch
@@ -23,6 +25,7 @@ import torch
 from distributed import Client, Future, KilledWorker, LocalCluster, as_completed, get_worker
 
 from ..catalogue import load_plugins
+from ..config.corpus_kind import Arrays
 from ..config.parameters import AUTO, Config
 from ..core.progress import say
 from ..data.batches import BaseStream
@@ -97,11 +100,17 @@ class Pool:
     def train(self, configs: Sequence[Config]) -> Iterator[tuple[int, str | None]]:
         """Train `configs`, earlier ones first. Yield the number of each as it ends, with its error if it failed."""
         streams, numbers, extensions = {}, {}, cloudpickle.dumps((registered, source_lines(*registered.values())))
+        corpora = {id(config.corpus): config.corpus for config in configs if isinstance(config.corpus, Arrays)}
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that they are large; each is sent once
+            sent = {key: self.client.submit(copy, arrays, pure=False) for key, arrays in corpora.items()}
         for number, config in enumerate(configs):
+            there: Any = config
+            if id(config.corpus) in sent:
+                there = self.client.submit(Config, **config.changes() | {"corpus": sent[id(config.corpus)]}, pure=False)
             if (key := (stream_key(config), config.seed)) not in streams:
-                streams[key] = self.client.submit(make_stream, config, pure=False)
+                streams[key] = self.client.submit(make_stream, there, pure=False)
             future = self.client.submit(
-                _train, config, streams[key], self.threads, self.gpus, extensions, pure=False, priority=-number
+                _train, there, streams[key], self.threads, self.gpus, extensions, pure=False, priority=-number
             )
             numbers[future] = number
         for future in self._as_completed(set(numbers)):
