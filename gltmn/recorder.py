@@ -24,9 +24,9 @@ from .documents.scores import Pieces, write_documents
 from .errors import DivergedError, GltmnError, InputError
 from .evaluation.footprint import footprint
 from .evaluation.forgetting import probe_metrics, read_probes
+from .evaluation.held_out import Tester, prober_for
 from .evaluation.loop import Scored, learn_model, log_entry, metrics_of
 from .evaluation.preflight import has_state
-from .evaluation.probes import Prober
 from .metrics import FOOTPRINT, read_log
 from .models.cost import pick_device
 from .models.learner import Learner, parts_of
@@ -38,14 +38,14 @@ from .runs.tracked import tracking_metrics
 from .runs.verify import conditions
 
 # %% ../nbs/06_recorder.ipynb #94d27c83
-_OUR_LOGS = ("losses", "pieces", "probes")
+_OUR_LOGS = ("losses", "pieces", "probes", "tests")
 
 
 def _own_entries(learner: Learner, batch: int) -> Mapping[str, Any]:
     entries: Mapping[str, Any] = learner.log_entries(batch) if hasattr(learner, "log_entries") else {}
     for name in (name for name in entries if name in _OUR_LOGS or not re.fullmatch(r"[\w-]{1,80}", str(name))):
         raise InputError(
-            f"A log's name must be in letters, digits, - and _, and not losses, pieces or probes. It is {name!r:.60}."
+            f"A log's name must be in letters, digits, - and _, and not {', '.join(_OUR_LOGS)}. It is {name!r:.60}."
         )
     return entries
 
@@ -57,16 +57,16 @@ class _Journal(ExitStack):
         self, folder: Path, model: Model, stream: BaseStream, learner: Learner, position: Mapping[str, Any]
     ) -> None:
         super().__init__()
-        self.stream, self.learner, self.prober, start = stream, learner, Prober(model, stream), position["batches"]
+        self.stream, self.learner, self.prober, start = stream, learner, prober_for(model, stream), position["batches"]
         self.pieces = Pieces(stream, start) if isinstance(stream, DocumentStream) else None
         self.logs = self.enter_context(closing(Logs(folder, position)))
         self.board = self.enter_context(closing(Board(folder, start))) if model.values["tensorboard"] else None
 
     def probe(self, batches: int) -> None:
         if batches in self.prober.times:
-            self.logs.append("probes", entry := self.prober(self.learner, batches))
+            self.logs.append(self.prober.log, entry := self.prober(self.learner, batches))
             if self.board:
-                self.board.probe(batches, self.stream.classes, entry["losses"])
+                self.board.probe(batches, self.prober.scalars(entry))
 
     def batch(self, index: int, step: Scored) -> None:
         self.logs.append("losses", log_entry(self.stream, step.batch, step.loss, step.accuracy))
@@ -159,7 +159,8 @@ def _steps(
             except GeneratorExit:  # asked to stop between two batches, so no work need be lost
                 save()
                 raise
-    return {"tokens_per_second": stream.tokens / position["seconds"]} | footprint(model, learner, stream)
+    tested = journal.prober.metrics(ModelRun(folder).entries("tests")) if isinstance(journal.prober, Tester) else {}
+    return tested | {"tokens_per_second": stream.tokens / position["seconds"]} | footprint(model, learner, stream)
 
 # %% ../nbs/06_recorder.ipynb #571760de
 def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
@@ -187,7 +188,7 @@ def _finish(folder: Path, stream: BaseStream, measured: dict[str, Any]) -> None:
     if stream.classes and (stored := ModelRun(folder)).has_contexts:
         metrics = _merged(metrics, tracking_metrics(stored))
     checksums = {path.name: checksum(path) for path in files}
-    write_json(folder / "metrics.json", sealed(metrics | measured | {"checksums": checksums}))
+    write_json(folder / "metrics.json", sealed(_merged(metrics, measured) | {"checksums": checksums}))
 
 
 def renumber(stored: ModelRun, stream: BaseStream) -> None:

@@ -245,6 +245,8 @@ def sweep(
 
     metrics = " or ".join(dict.fromkeys(_metric(trial, choose_by) for trial in samples))
     about |= {"seeds": seeds, "dev_seeds": dev_seeds, "choose_by": metrics}
+    if not config.kind.of_text and any(one.config.tasks > 1 or one.stream.mark()["classes_in_turn"] for one in samples):
+        about["classes_in_turn"] = True
     runner = _Runner(trials, about, retrain, scheduler, workers)
     with lock(folder):
         _check_folder(folder)

@@ -16,7 +16,7 @@ from gltmn.data.examples import example_stream
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
 from gltmn.extend import Learner, model
-from gltmn.experiment import with_own_stream
+from gltmn.experiment import with_examples
 from gltmn.training import score
 
 SIZES = {"hidden": 8, "stm": 2, "max_modules": 4, "period": 100, "lr": 0.03, "device": "cpu"}
@@ -100,8 +100,7 @@ def test_no_model_predicts_noise():
 
 def test_every_model_resumes_on_arrays():
     config, arrays = Config(**SIZES, models=MODELS, dropout=0.2, out="broken"), examples(shape=(1, 2, 2))
-    own, stream = with_own_stream(config, arrays)
-    stop_after(Plan(own, stream=stream), 7)
+    stop_after(Plan(with_examples(config, arrays)), 7)
     for out in ("broken", "whole"):
         run(replace(config, out=out), stream=arrays, report=False)
     assert results("broken") == results("whole") and len(losses("whole/gltmn")) == 21

@@ -94,6 +94,7 @@ class ExampleStream(BaseStream):
 
     kind, rows = EXAMPLES, 1
     test: Tested | None = None
+    examples_hash = ""  # of the examples before `tasks` put them in an order
 
     def __init__(
         self,
@@ -156,7 +157,7 @@ class ExampleStream(BaseStream):
         return self._targets, self._contexts
 
     def mark(self) -> dict[str, Any]:
-        return super().mark() | {"classes_in_turn": _come_in_turn(self._targets)}
+        return super().mark() | {"classes_in_turn": _come_in_turn(self._targets), "examples_hash": self.examples_hash}
 
     def with_classes(self, classes: int) -> Self:
         """The stream as it was with only its first so many `classes`. It holds until another appears."""

@@ -6,6 +6,7 @@
 __all__ = ['Stream', 'class_stream', 'make_stream', 'Batch']
 
 # %% ../../nbs/data/11_stream.ipynb #b9fc1f4d
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -245,9 +246,11 @@ def _array_stream(settings: Parameters) -> BaseStream:
         middle = len(arrays.x) // 2
         arrays = arrays.take(slice(middle) if settings.split == "dev" else slice(middle, None))
     if settings.tasks:
+        source = hashlib.sha256(arrays.x.tobytes()).hexdigest()
         arrays = in_tasks(arrays, settings.tasks, settings.seed, settings.blur, most)
     stream = example_stream(arrays, settings.steps, most, settings.previous_label is True, settings.label_delay)
     if settings.tasks:
+        stream.examples_hash = source
         _describe_tasks(stream, settings)
     return stream
 

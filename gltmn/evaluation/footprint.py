@@ -157,6 +157,8 @@ def footprint(model: Model, learner: Any, stream: BaseStream) -> dict[str, Any]:
     found: dict[str, Any] = dict.fromkeys(FOOTPRINT)
     try:
         found["parameters"] = count_parameters(learner)
+        if keeper := next((one for one in _held(learner) if hasattr(type(one), "examples_kept")), None):
+            found |= {} if stream.kind.of_text else {"examples_kept": keeper.examples_kept()}
         return found | _work(model, learner, stream)
     except Exception as error:
         warn(f"The FLOPs and memory of {model.label} could not be counted: {type(error).__name__}: {error}")

@@ -117,8 +117,15 @@ class Tester:
             begun = [task for task in self.tasks if task.start < batches]
             return {"batches": batches, "accuracy": {task.name: self._accuracy(learner, task) for task in begun}}
 
+    def scalars(self, line: Mapping[str, Any]) -> dict[str, float]:
+        return {f"test accuracy/{name}": accuracy for name, accuracy in line["accuracy"].items()}
+
     def metrics(self, lines: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        return accuracy_metrics({line["batches"]: line["accuracy"] for line in lines}, self.tasks)
+        metrics = accuracy_metrics({line["batches"]: line["accuracy"] for line in lines}, self.tasks)
+        by_task = {
+            name: {"final_accuracy": accuracy, "reasons": {}} for name, accuracy in lines[-1]["accuracy"].items()
+        }
+        return metrics | {"by_class": by_task} if self.model.parameters.tasks else metrics
 
 
 def prober_for(model: Model, stream: BaseStream) -> Prober | Tester:

@@ -6,7 +6,7 @@
 __all__ = ['probe_times', 'Prober']
 
 # %% ../../nbs/evaluation/03_probes.ipynb #6bffd273
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -76,3 +76,7 @@ class Prober:
         with torch_threads(learner, self.model.cost(self.stream)):
             losses = [self._loss(learner, label, text.to(self.device)) for label, text in enumerate(self.texts)]
         return {"batches": batches, "losses": losses}
+
+    def scalars(self, line: Mapping[str, Any]) -> dict[str, float]:
+        """A line's figures, by their names in TensorBoard."""
+        return {f"held-out loss/{name}": loss for name, loss in zip(self.stream.classes, line["losses"], strict=True)}

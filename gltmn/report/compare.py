@@ -64,6 +64,10 @@ def _stream(run: Run, across_seeds: bool) -> tuple[Any, ...]:
     config = run.first.config
     if run.kind.grows:
         return (config["corpus_hash"],)
+    if across_seeds and config["tasks"]:  # the seed draws the order, and so the hash
+        return tuple(
+            config[name] for name in ("corpus", "tasks", "blur", "split", "steps", "stream_tokens", "examples_hash")
+        )
     layout = ("lam", "fragments", "steps", "rows")
     seeded = (
         across_seeds and not config["own_stream"] and (config["blur"] or config["backbone"] or not run.kind.of_text)

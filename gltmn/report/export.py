@@ -30,6 +30,7 @@ from ..analysis.memory import plot_timeline
 from ..analysis.names import in_order
 from ..analysis.recovery import plot_accuracy, plot_recovery, plot_stream
 from ..analysis.style import NothingToShow, column_width
+from ..analysis.tasks import accuracy_matrix, plot_anytime, plot_matrix
 from ..analysis.visits import plot_visits
 from ..analysis.weights import plot_clusters, plot_service, plot_weights
 from ..core.progress import warn
@@ -116,8 +117,14 @@ def tables(experiment: Experiment, spread: str) -> Iterator[tuple[str, Table]]:
             found[label] = replace(found.get(label, Figures("–")), note=note)
         return found
 
-    yield "results", {HEADINGS[metric]: cells(metric) for metric in metrics if metric not in PROBE_METRICS}
-    if "forgetting" in metrics:
+    probed = any(model.has_probes for model in models)
+    yield (
+        "results",
+        {HEADINGS[metric]: cells(metric) for metric in metrics if not probed or metric not in PROBE_METRICS},
+    )
+    if first.kind.has_test and first.config["tasks"]:
+        yield "final-accuracy-by-task", {name: cells("final_accuracy", name) for name in accuracy_matrix(first)}
+    if probed:
         yield "transfer", {HEADINGS[metric]: cells(metric) for metric in (metrics[0], *PROBE_METRICS)}
     yield "compute", {HEADINGS[metric]: cells(metric) for metric in (metrics[0], *FOOTPRINT, "tokens_per_second")}
     if any(TRACKING[0] in model.metrics for model in models):
@@ -135,6 +142,8 @@ def _figures(experiment: Experiment) -> Iterator[tuple[str, Callable[..., Figure
     means = pd.DataFrame({name: experiment.values(name) for name in names}).groupby(level=0, sort=False).mean()
     yield "compute", partial(plot_compute, metrics=means), experiment.rows()
     yield from (("bits", plot_bits, models), ("gain", plot_gain, models))
+    if "test" in first.kind.sections:
+        yield from (("anytime", plot_anytime, models), ("matrix", plot_matrix, models))
     if "accuracy" in first.kind.sections:
         yield "accuracy", plot_accuracy, models
     if by_class := shown_by_class(first):

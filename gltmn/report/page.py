@@ -117,6 +117,7 @@ def _page(runs: list[Run]) -> str:
         metrics=metrics,
         higher=[name for name in ("accuracy", "transfer") if any(name in metric for metric in metrics)],
         ranked=ranked,
+        in_turn=any(model.classes_in_turn for model in models.values()),
         overall=content.metrics_table(models, metrics, ranked),
         tracking=content.metrics_table(trackers, tracking_names(hindsight), ranked),
         footprint=content.metrics_table(models, (*FOOTPRINT, "tokens_per_second")),

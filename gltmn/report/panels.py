@@ -23,6 +23,7 @@ from ..analysis.memory import play_memory, plot_timeline
 from ..analysis.names import counted
 from ..analysis.recovery import plot_accuracy, plot_recovery, plot_stream
 from ..analysis.style import NothingToShow, column_width, svg_address
+from ..analysis.tasks import plot_anytime, plot_matrix
 from ..analysis.visits import context_visits, plot_visits, rose_and_faded, zoom_visits
 from gltmn.analysis.weights import (
     cluster_fragments,
@@ -41,6 +42,8 @@ _CAPTIONS: dict[object, str] = {
     "switches of the second half.",
     plot_stream: "Loss over the whole stream, averaged in bins. Fragments are shaded by class.",
     plot_accuracy: "The share of examples that were predicted rightly before they were learned, averaged in bins.",
+    plot_anytime: "Each model is tested among all the classes, on the tasks that have begun, and is not told the task.",
+    plot_matrix: "A row is a task, and is grey until it begins. A row that turns pale later has been forgotten.",
     plot_cache: "What the cache saves, in the second half. Below zero, it does harm.",
     plot_weights: "Mean weights in the last fragments of each class, as in the paper's Figure 3. Modules are ordered "
     "by hierarchical clustering.",
@@ -93,6 +96,8 @@ _MOST_CLASSES, _MOST_BATCHES = 50, 50_000
 
 def shown_by_class(model: ModelRun) -> bool:
     """Whether there are classes, and few enough to draw."""
+    if model.kind.has_test:  # whose tasks are shown by their test accuracy
+        return False
     return bool(model.classes) and (not model.kind.grows or len(model.classes) <= _MOST_CLASSES)
 
 
@@ -240,6 +245,10 @@ def _inside(run: Run) -> dict[str, list[Panel]]:
     return sections
 
 
+def _test_sections(run: Run) -> dict[str, list[Panel]]:
+    return {"Accuracy on the test set": [panel(plot_anytime, run.models), panel(plot_matrix, run.models)]}
+
+
 def _accuracy_sections(run: Run) -> dict[str, list[Panel]]:
     return {"Accuracy along the stream": [panel(plot_accuracy, run.models)]}
 
@@ -269,7 +278,12 @@ def _label_sections(run: Run) -> dict[str, list[Panel]]:
     return found | _inside(run)
 
 # %% ../../nbs/report/02_panels.ipynb #fe71d987
-_SECTIONS = {"documents": _document_sections, "accuracy": _accuracy_sections, "labels": _label_sections}
+_SECTIONS = {
+    "documents": _document_sections,
+    "accuracy": _accuracy_sections,
+    "test": _test_sections,
+    "labels": _label_sections,
+}
 
 
 def sections(run: Run) -> dict[str, list[Panel]]:

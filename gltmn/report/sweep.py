@@ -19,7 +19,8 @@ from ..analysis.names import counted, short_names
 from ..analysis.style import by_width, new_figure, two_panels
 from ..config.parameters import AUTO, read_parameter
 from ..documents.quotes import set_sweep_quote
-from ..metrics import ALL_METRICS, HIGHER_IS_BETTER, decimals
+from ..metrics import ALL_METRICS, HIGHER_IS_BETTER, decimals, spans
+from .content import NO_WINNER
 from .panels import panel
 from .template import render, save_page
 from ..runs.sweep import SPREAD, Sweep, spell, wide
@@ -125,9 +126,10 @@ def _stream(
     second += ["adjusted_rand"] if "tracker" in about["varied"] else []
     metrics = [metric for metric in dict.fromkeys([*measured[:1], *second, *measured]) if metric in measured]
     subject, drawn = (means, metrics, list(sweep.table["model"].unique())), metrics and len(wide(means)) <= 60
+    finding = _finding(metrics[0], means, differences, about["oracles"], len(about["seeds"])) if metrics else ""
     return {
         "name": name,
-        "finding": _finding(metrics[0], means, differences, about["oracles"], len(about["seeds"])) if metrics else "",
+        "finding": NO_WINNER if about.get("classes_in_turn") and "final_accuracy" not in metrics else finding,
         "picture": panel(plot_means, *subject, more="Means over seeds, with their 95% intervals.") if drawn else None,
         "means": _cells(wide(means)),
         "differences": _cells(wide(differences, "+")),
@@ -165,7 +167,7 @@ def write_sweep_report(folder: str | Path, out: str | Path | None = None, quote:
         _BODY,
         title=sweep.path.resolve().name,
         method=_method(about),
-        spread=SPREAD,
+        spread=f"{spans(sweep.metrics)} {SPREAD}",
         missing=_cells(missing.astype(object).fillna("Not finished.")),
         streams=[
             _stream(name, sweep, *(table[table["stream"] == name] for table in tables))

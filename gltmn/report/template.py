@@ -136,11 +136,18 @@ _RUNS = """
 
 <h2>Results</h2>
 {% set whole = "Accuracy counts" if "accuracy" in metrics else "Bits a byte count" if "bits_per_byte" in metrics %}
+{% if "final_accuracy" in metrics %}
+{{ table(overall, "The first three figures are of the test set, and the best of each is in bold.") }}
+<p class="note"><b>Final accuracy</b> is on the whole test set, at the end. <b>Anytime accuracy</b> is the mean, over
+  tests along the stream, of the accuracy on the tasks so far. <b>Forgetting</b> is how far a task's accuracy has fallen
+  since its own end. The other figures are prequential, which rewards forgetting where classes come in turn.</p>
+{% else %}
 {{ table(overall, (whole ~ " the whole stream, and the other figures its second half. " if whole
                    else "The second half of the stream. ") ~ "Lower is better"
                   ~ (", except for " ~ higher | join(" and ") ~ "." if higher else ".")
                   ~ (" The best model " ~ ("that is not told the class " if "recovery" in metrics) ~ "is in bold."
-                     if ranked)) }}
+                     if ranked and not in_turn)) }}
+{% endif %}
 {% if paper %}<p class="note"><i>(In brackets)</i>: the paper's figures for {{ paper | join(" and ") }}.
   <b>They are from other data</b> and the paper's own sizes, so compare the order of the models, not the values.</p>
 {% endif %}
@@ -153,7 +160,7 @@ _RUNS = """
   beside perplexity.{% endif %}
   <b>Perplexity at a switch</b> is that of a fragment's first 10 batches.
   <b>Recovery</b> is the time to get under the class's previous mean loss.</p>{% endif %}
-{% if "forgetting" in metrics %}
+{% if "backward_transfer" in metrics %}
 <p class="note"><b>Forgetting</b> is how far a class's held-out loss is above its best so far.
   <b>Backward transfer</b> is how much that loss has fallen since the class was last read, and <b>forward transfer</b>
   how much it had fallen before the class was first read. All three are in nats a token.</p>{% endif %}

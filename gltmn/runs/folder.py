@@ -32,6 +32,7 @@ from gltmn.metrics import (
     METRICS,
     PROBE_METRICS,
     format_table,
+    main_first,
     metric_names,
     read_log,
     spans,
@@ -195,7 +196,12 @@ class ModelRun:
 
     @property
     def has_probes(self) -> bool:
-        return bool(self.config["probe_every"])
+        return bool(self.config["probe_every"]) and not self.kind.has_test
+
+    @property
+    def classes_in_turn(self) -> bool:
+        """Whether the classes to predict come one after another, so that prequential scores reward forgetting."""
+        return bool(self.config["tasks"] > 1 or self.config.get("classes_in_turn"))
 
     @cached_property
     def probes(self) -> pd.DataFrame:
@@ -255,7 +261,8 @@ class ModelRun:
 def shared_metrics(models: Collection[ModelRun]) -> list[str]:
     """The columns of a table of these `models`: each metric that any of them has."""
     names = (metric_names(m.kind, m.config["level"], bool(m.classes), m.has_probes) for m in models)
-    return sorted(set().union(*names), key=ALL_METRICS.index)
+    kept = {"examples_kept"} if any("examples_kept" in model.metrics for model in models) else set()
+    return main_first(kept.union(*names))
 
 
 def _is_model_folder(path: Path) -> bool:

@@ -17,7 +17,7 @@ import pandas as pd
 from scipy.stats import t
 
 from ..errors import GltmnError, InputError
-from ..metrics import ALL_METRICS, FOOTPRINT, decimals, spans
+from ..metrics import FOOTPRINT, decimals, main_first, spans
 from gltmn.runs.folder import (
     locate,
     read_json,
@@ -108,7 +108,7 @@ class Sweep:
             )
         self.about = upgrade_sweep(self.about)
         table = pd.DataFrame(self.about.pop("trials"))
-        self.metrics = [name for name in ALL_METRICS if name in table]
+        self.metrics = main_first(table.columns)
         numbers = [name for name in (*self.metrics, "tokens_per_second", *FOOTPRINT) if name in table]
         self.table = table.astype(dict.fromkeys(numbers, float))
 

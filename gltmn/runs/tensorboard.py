@@ -6,7 +6,7 @@
 __all__ = ['check_tensorboard', 'Board']
 
 # %% ../../nbs/runs/08_tensorboard.ipynb #af4772f0
-from collections.abc import Sequence
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -31,9 +31,9 @@ class Board:
         for name, value in {"loss": loss, "perplexity": perplexity(loss), "class": label}.items():
             self.writer.add_scalar(f"online/{name}", value, batches)
 
-    def probe(self, batches: int, classes: Sequence[str], losses: Sequence[float]) -> None:
-        for name, loss in zip(classes, losses, strict=True):
-            self.writer.add_scalar(f"held-out loss/{name}", loss, batches)
+    def probe(self, batches: int, scalars: Mapping[str, float]) -> None:
+        for name, value in scalars.items():
+            self.writer.add_scalar(name, value, batches)
 
     def close(self) -> None:
         self.writer.close()

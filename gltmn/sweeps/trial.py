@@ -14,7 +14,6 @@ from typing import Any
 
 from ..catalogue import Model, resolve
 from ..config.corpus_kind import is_paths
-from ..config.kinds import DIGITS
 from ..config.parameters import AUTO, Config
 from ..config.presets import BUILT_IN
 from ..config.values import split_list
@@ -71,12 +70,14 @@ class Trial:
         """Its row of results, in a sweep whose grids have these `varied` parameters."""
         who = {"stage": self.stage} | self.candidate.labels(varied) | {"seed": self.config.seed}
         numbers = {name: self.metrics.get(name) for name in (*self.metric_names, "tokens_per_second")}
-        numbers |= {name: self.metrics[name] for name in FOOTPRINT if name in self.metrics}
+        numbers |= {name: self.metrics[name] for name in (*FOOTPRINT, "examples_kept") if name in self.metrics}
         return who | numbers | {"error": self.error, "run": self.name}
 
 # %% ../../nbs/sweeps/02_trial.ipynb #801ef327
-def _is_sales(config: Config) -> bool:
-    return isinstance(config.corpus, str) and config.corpus == "sales"
+def _drawn_by_seed(config: Config) -> bool:
+    """Whether the seed draws the stream's very contents, and not only where its fragments fall."""
+    generated = isinstance(config.corpus, str) and config.corpus in BUILT_IN and not config.kind.of_text
+    return bool(config.blur or config.tasks or generated)
 
 
 def _for_a_worker(config: Config) -> Config:
@@ -106,10 +107,7 @@ class Trials:
         split: Any = self.splits.get(stage, AUTO) if candidate.config.split == AUTO else candidate.config.split
         spellings = [replace(one, seed=seed, split=split, out=AUTO) for one in (candidate.config, *candidate.spellings)]
         config, choice = spellings[0], candidate.model.choice
-        seeded = (
-            config.blur or config.tasks or config.kind is DIGITS or _is_sales(config)
-        )  # whose text itself depends on the seed
-        if (key := (stream_key(config), seed if seeded else None)) not in self._texts:
+        if (key := (stream_key(config), seed if _drawn_by_seed(config) else None)) not in self._texts:
             self._texts[key] = make_stream(config)
         root = self.folder / "runs" / choice.label
         identity = [[choice.name, choice.options]] if str(choice) != choice.name else []
