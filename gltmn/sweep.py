@@ -28,7 +28,7 @@ from .evaluation.forgetting import probe_metrics
 from .evaluation.preflight import preflight
 from .evaluation.probes import probe_times
 from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible, with_examples
-from .metrics import ALL_METRICS, HIGHER_IS_BETTER, PROBE_METRICS, TRACKING, decimals, stream_metrics
+from .metrics import ALL_METRICS, HIGHER_IS_BETTER, PROBE_METRICS, decimals, stream_metrics, tracking_names
 from .models.cost import check_cost, pick_device
 from .models.parts import NAMED
 from .runs.folder import shown
@@ -62,11 +62,14 @@ def _best(trials: list[Trial], choose_by: str) -> Candidate | None:
 def _check_choosable(trial: Trial, metric: str) -> None:
     if metric not in trial.metric_names:
         advice = "Give probe_every, or choose" if metric in PROBE_METRICS else "Choose"
-        if metric in TRACKING:
+        if metric in tracking_names(hindsight=True):
             advice = "That takes a model with a tracker, and a stream with labels. Choose"
         names = ", ".join(trial.metric_names)
         raise InputError(f"{trial.model.label} has no {metric} on this stream. {advice} by one of: {names}.")
-    if metric in ("perplexity", "bits_per_byte", "accuracy", *TRACKING) or trial.stream.kind.has_test:
+    if (
+        metric in ("perplexity", "bits_per_byte", "accuracy", *tracking_names(hindsight=True))
+        or trial.stream.kind.has_test
+    ):
         return
     stream = trial.stream if trial.stream.kind.grows else make_stream(trial.config)
     if metric in PROBE_METRICS:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..catalogue import Model, resolve
+from ..config.choices import read_part
 from ..config.corpus_kind import is_paths
 from ..config.parameters import AUTO, Config
 from ..config.presets import BUILT_IN
@@ -21,7 +22,7 @@ from ..core.progress import warn
 from ..data.batches import BaseStream
 from ..data.stream import make_stream
 from ..documents.quotes import set_quote
-from ..metrics import FOOTPRINT, TRACKING, metric_names
+from ..metrics import FOOTPRINT, metric_names, tracking_names
 from ..models.cost import Cost
 from ..recorder import renumber
 from ..runs.folder import ModelRun
@@ -55,7 +56,10 @@ class Trial:
     def metric_names(self) -> list[str]:
         stream, labelled = self.stream, bool(self.stream.classes)
         names = metric_names(stream.kind, stream.vocabulary.level, labelled, bool(self.config.probe_every))
-        return [*names, *TRACKING] if labelled and "tracker" in self.model.reads else names
+        if not (labelled and "tracker" in self.model.reads):
+            return names
+        hindsight = stream.kind.has_documents and read_part(self.model.values["tracker"])[0] == "text"
+        return [*names, *tracking_names(hindsight)]
 
     @property
     def metrics(self) -> dict[str, Any]:
