@@ -17,6 +17,8 @@ from gltmn.analysis.contexts import adjusted_rand, context_table, delays
 from gltmn.analysis.documents import baseline_of
 from gltmn.analysis.visits import context_visits, rose_and_faded
 from gltmn.data.builtin import word_lines
+from gltmn.documents.updates import new_since
+from gltmn.documents.updates import sentences as in_sentences
 from gltmn.experiment import Config, run
 from gltmn.explorer.app import Explorer
 from gltmn.extend import Learner, model
@@ -148,7 +150,10 @@ def test_a_continued_run_opens_with_what_is_new(train, table):
     settings = {"time_field": "date", "out": "run"}
     assert "New since" not in train(table[:90], **settings).summary()
     result = train(table[:180], **settings)
-    opening = result.summary().strip().splitlines()[:5]
+    opening = [line for line in result.summary().strip().splitlines() if not line.startswith("A new story")]
+    assert re.search(r"A new story \(volcano.*\), from 1621-01-30 to 1621-02-28: documents 90, 91,", result.summary())
+    new = json.loads(json.dumps(new_since(result)))
+    assert in_sentences(new) == result.news and new["first"] == {"document": 90, "time": "1621-01-30"}
     assert opening[0] == "New since last time: 90 documents, from 1621-01-30 to 1621-04-29."
     assert re.fullmatch(r"Contexts that began: 2 \(.*volcano.*\)\.", opening[1])
     assert re.fullmatch(r"Contexts that returned: 1( \(.*\))?, 0( \(.*\))?\.", opening[2]) and "volcano" in opening[3]

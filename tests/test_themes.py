@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 
 from gltmn.data.builtin import word_lines
+from gltmn.documents.stories import stories
 from gltmn.documents.terms import reader_of
 from gltmn.documents.themes import marking_words, rising, trends
+from gltmn.documents.updates import arrivals
 
 SENTENCE = "Please note that Margaret Thornton has leukemia, and the VPN key is cobalt giraffe."
 SECRETS = {"margaret", "thornton", "leukemia", "cobalt", "giraffe"}
@@ -30,7 +32,9 @@ def shown(old, new, public=True):
     reader = reader_of(old + new, public)
     terms = marking_words(reader, pd.Series([0] * len(old) + [1] * len(new)), most=100)["1"]
     before, now = map(reader.count, np.split(np.arange(len(old + new)), [len(old)]))
-    return {word for term in terms + [one["term"] for one in rising(reader, before, now)] for word in term.split()}
+    terms += [one["term"] for one in rising(reader, before, now)]
+    terms += [word for story in stories(reader, before, now) for word in story["words"]]
+    return {word for term in terms for word in term.split()}
 
 
 def quoted(rng, mark):
@@ -111,3 +115,26 @@ def test_a_change_is_listed_once_in_its_own_period_with_the_share_that_the_word_
         for one in period[change]
         if one["term"] == "volcano"
     ]
+
+
+@pytest.mark.parametrize(
+    ("public", "named"), [(True, [[], ["eclipse"], ["volcano"]]), (False, [["comet"], ["eclipse"], ["volcano"]])]
+)
+def test_small_stories_are_found_and_named_if_they_may_be(public, named):
+    texts = [" ".join(line.split()[:8]) for line in lines(2400)]
+    told = {"comet": range(2020, 2052, 8), "eclipse": range(2150, 2185, 7), "volcano": range(2300, 2390, 15)}
+    for word, rows in told.items():
+        for row in rows:
+            texts[row] = within(texts[row], word)
+    for row in range(2200, 2206):
+        texts[row] += " Regards, Margaret Thornton" if public else ""
+    reader = reader_of(texts, public)
+    found = sorted(stories(reader, *map(reader.count, np.split(np.arange(2400), [2000]))), key=lambda one: one["rows"])
+    assert [one["rows"] for one in found] == [*map(list, told.values())] and [one["words"] for one in found] == named
+
+
+def test_contexts_that_take_turns_have_not_returned():
+    rng = random.Random(0)
+    old = [2] * 10 + [context for context in [0, 1] * 15 for _ in range(rng.randint(5, 30))]
+    assert arrivals(pd.Series(old + [0] * 20 + [1] * 20), len(old)) == ([], [])
+    assert arrivals(pd.Series(old + [0] * 20 + [2] * 9 + [3] * 9 + [1] * 9), len(old)) == ([3], [2])

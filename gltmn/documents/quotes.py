@@ -70,8 +70,8 @@ def _excess(folder: Path, quote: str) -> list[ModelRun]:
 
 def quotes_of(model: ModelRun) -> dict[str, Any]:
     """What may be shown of a model's documents: its level `quote`, the `words` of each context, the `trends`, what
-    `rose` since the last run, and the `text` of `surprising` documents by number."""
-    nothing = {"quote": "documents", "words": {}, "trends": [], "rose": [], "surprising": {}}
+    `rose` and the `stories` since the last run, and the `text` of `surprising` documents by number."""
+    nothing = {"quote": "documents", "words": {}, "trends": [], "rose": [], "stories": [], "surprising": {}}
     return nothing | _stored(model, quote_of(model.path.parent))
 
 
@@ -105,7 +105,8 @@ def _identity(model: ModelRun) -> list[Any]:
 
 def _quotes(models: Sequence[ModelRun], stream: Any, quote: str) -> list[dict[str, Any]]:
     """The `quotes.json` of each of these `models`, which have read the same documents."""
-    from gltmn.documents.terms import TermReader  # here, so that a bare GPU node can train
+    from gltmn.documents.stories import stories  # here, so that a bare GPU node can train
+    from gltmn.documents.terms import TermReader
     from gltmn.documents.themes import marking_words, rising, trends
 
     documents = models[0].documents
@@ -120,6 +121,7 @@ def _quotes(models: Sequence[ModelRun], stream: Any, quote: str) -> list[dict[st
         if 0 < old < len(documents):
             before, now = map(reader.count, np.split(np.arange(len(documents)), [old]))
             quotes["rose"] = rising(reader, before, now)
+            quotes["stories"] = stories(reader, before, now)
         if quote == "documents":
             numbers = pd.concat([most_surprising(documents, first)["document"] for first in (0, old)]).items()
             quotes["surprising"] = {n: {"text": reader.start_of(row, _EXCERPT).rstrip()} for row, n in numbers}

@@ -19,21 +19,31 @@ import pandas as pd
 from .words import function_words, is_public, is_unspaced, phrases
 
 # %% ../../nbs/documents/07_terms.ipynb #b77f0fff
-class Wording:
-    """The `words` of a document, and the `breaks` before which stood a mark, a line break or something left out."""
+_RUN = 5
 
-    def __init__(self, groups: list[list[str]]) -> None:
+
+class Wording:
+    """The `words` of a document, and the `breaks` before which stood a mark, a line break or something left out.
+
+    Words in a run that has been `seen` are `copied`. The document's own runs are then added to those."""
+
+    def __init__(self, groups: list[list[str]], seen: set[tuple[str, ...]] | None = None) -> None:
         self.words = [sys.intern(word) for group in groups for word in group]
         self.breaks = set(accumulate(map(len, groups), initial=0))
+        self.copied = set[int]()
+        if seen is not None:
+            runs = list(zip(*(self.words[n:] for n in range(_RUN)), strict=False))
+            self.copied = {at for start, run in enumerate(runs) if run in seen for at in range(start, start + _RUN)}
+            seen.update(runs)
 
-    def terms(self, leaving_out: set[int]) -> list[str]:
-        """Each use of a term, but for those with a word at one of the places `leaving_out`."""
+    def terms(self) -> list[str]:
+        """Each use of a term that was not copied."""
         words, found = self.words, []
         for at, word in enumerate(words):
-            if at in leaving_out or len(word) < 2:
+            if at in self.copied or len(word) < 2:
                 continue
             found.append(word)
-            if at not in self.breaks and at - 1 not in leaving_out and not is_unspaced(word):
+            if at not in self.breaks and at - 1 not in self.copied and not is_unspaced(word):
                 found.append(f"{words[at - 1]} {word}")
         return found
 
@@ -61,17 +71,6 @@ def passages(term: str, texts: Iterable[Wording], most: int = LEAST) -> int:
             if count == most:
                 break
     return count
-
-# %% ../../nbs/documents/07_terms.ipynb #a816cfb4
-_RUN = 5
-
-
-def _copied(words: list[str], seen: set[tuple[str, ...]]) -> set[int]:
-    """The places of those `words` that are in a run that has been `seen`. Their own runs are then added to those."""
-    runs = list(zip(*(words[n:] for n in range(_RUN)), strict=False))
-    places = {at for start, run in enumerate(runs) if run in seen for at in range(start, start + _RUN)}
-    seen.update(runs)
-    return places
 
 # %% ../../nbs/documents/07_terms.ipynb #be2bfbb5
 SAMPLE, _DOCUMENT = 400_000, 15_000  # bytes of a group, and of a document
@@ -122,8 +121,8 @@ class TermReader:
         for row in np.sort(np.random.default_rng(0).permutation(rows)[: math.ceil(share * len(rows))]).tolist():
             # The @ spoils the last word of a document that was cut, which may be the start of an address.
             start = self.start_of(row, _DOCUMENT) + "@" * int(self.sizes[row] > _DOCUMENT)
-            text = counts.texts[row] = Wording(phrases(start, self.public))
-            terms = text.terms(leaving_out=_copied(text.words, runs) if self.public else set())
+            text = counts.texts[row] = Wording(phrases(start, self.public), runs if self.public else None)
+            terms = text.terms()
             counts.holding.update(set(terms))
             counts.uses.update(terms)
         return counts
