@@ -12,6 +12,7 @@ from gltmn.data.readers.text import zstd
 from gltmn.data.readers.times import TimeColumn
 from gltmn.data.stream import make_stream
 from gltmn.errors import InputError
+from gltmn.experiment import run
 
 PACK = {".gz": gzip.compress, ".xz": lzma.compress, ".bz2": bz2.compress, ".zst": zstd.compress}
 
@@ -64,11 +65,9 @@ def test_a_damaged_compressed_file_is_refused_by_name(extension):
 
 
 def test_a_corpus_never_includes_the_results_of_a_run():
-    from gltmn.experiment import run
-
     save("a.jsonl", '{"text": "one"}\n{"text": "two"}\n')
-    first, second = (run(Config(corpus=".", models="ngram"), report=False) for _ in range(2))
-    assert second.path == first.path and second.reused == ["ngram"]
+    first, second = (run(Config(corpus=".", models="lstm", hidden=4, embedding=4), report=False) for _ in range(2))
+    assert second.path == first.path and second.reused == ["lstm"]
     assert lines(".") == lines("**/*.jsonl") == ["one", "two"]
 
 

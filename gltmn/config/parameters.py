@@ -289,7 +289,7 @@ class Config(Parameters):
             if isinstance(value, pd.DataFrame) or value != PARAMETERS[name].default
         }
 
-    def _columns(self) -> dict[str, str]:
+    def _columns(self) -> dict[str, Any]:
         """The columns that a built-in table is read by."""
         if not (isinstance(self.corpus, str) and self.corpus == "sales"):
             return {}

@@ -66,4 +66,5 @@ def newest_labels(targets: NDArray[Any]) -> NDArray[Any]:
 
 def label_inputs(labels: NDArray[Any], fresh: NDArray[np.bool_], classes: int) -> NDArray[np.float32]:
     """The inputs [rows, classes] for each row's previous label, which is `fresh` or older."""
-    return (labels[:, None] == np.arange(classes)) * np.where(fresh, 1, OLDER).astype(np.float32)[:, None]
+    weights = np.where(fresh, 1, OLDER)[:, None]
+    return np.asarray((labels[:, None] == np.arange(classes)) * weights, np.float32)

@@ -9,13 +9,14 @@ __all__ = ['Rows', 'Values', 'feature_inputs', 'Encoding']
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..layout import SLOTS, Layout, label_inputs, newest_labels
+from ..layout import SLOTS, Layout, label_inputs
 from ..readers.formats import Columns, fold
 from ..readers.records import DocumentSettings, cell_text, frame_rows
 from .classes import Classes
@@ -46,7 +47,7 @@ def feature_inputs(values: Values, categorical: NDArray[np.bool_]) -> NDArray[np
     return inputs
 
 # %% ../../../nbs/data/tables/04_encoding.ipynb #f6f31a0a
-Rows = pd.DataFrame | Sequence[Mapping[Any, Any]]
+Rows: TypeAlias = pd.DataFrame | Sequence[Mapping[Any, Any]]
 _SETTINGS = DocumentSettings()
 
 
@@ -113,13 +114,14 @@ class Encoding:
         """
         values = self.values(_cells(rows, [column.name for column in self.columns]), learn)
         inputs = feature_inputs(values, self.categorical)
-        known = np.concatenate([[self.previous], np.full(len(inputs), -1) if targets is None else targets])
-        labels = newest_labels(known)
+        known = [self.previous, *([-1] * len(inputs) if targets is None else targets.tolist())]
+        labels = list(accumulate(known, lambda older, label: older if label < 0 else label))
         if learn:
-            self.previous = int(labels[-1])
+            self.previous = labels[-1]
         if not self.previous_label:
             return inputs
-        return np.hstack([inputs, label_inputs(labels[:-1], known[:-1] >= 0, len(self.classes.names))])
+        previous = label_inputs(np.array(labels[:-1]), np.array(known[:-1]) >= 0, len(self.classes.names))
+        return np.concatenate([inputs, previous], 1)
 
     def state(self) -> dict[str, Any]:
         """All of it, as values that JSON can hold. They include the names of its categories and some recent numbers."""
@@ -131,4 +133,4 @@ class Encoding:
         for scale in (column["scale"] for column in state["columns"]):
             scale["fence"] = tuple(scale["fence"])
         columns = [Column(**column | {"scale": Scale(**column["scale"])}) for column in state["columns"]]
-        return Encoding(**state | {"columns": columns, "classes": Classes(**state["classes"])})
+        return Encoding(columns, Classes(**state["classes"]), state["previous_label"], state["previous"])
