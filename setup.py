@@ -14,10 +14,11 @@ setup(
     python_requires=f">={settings['min_python']}",
     packages=find_packages(include=["gltmn", "gltmn.*"]),
     package_data={"gltmn": ["py.typed"]},
-    install_requires=settings["requirements"].split(),
+    install_requires=settings["requirements"].strip().splitlines(),
     extras_require={
         "hf": settings["hf_requirements"].split(),
-        "dev": settings["dev_requirements"].split() + settings["hf_requirements"].split(),
+        "river": settings["river_requirements"].split(),
+        "dev": [one for extra in ("dev", "hf", "river") for one in settings[f"{extra}_requirements"].split()],
     },
     entry_points={
         "console_scripts": settings["console_scripts"].split(),

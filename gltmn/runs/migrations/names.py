@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...config.corpus_kind import name_text
+from ...config.file_names import name_text
 from ...config.kinds import CLASSES
 from ...config.parameters import Resolved
 from ...config.presets import BUILT_IN
