@@ -119,6 +119,11 @@ class Model:
     options: dict[str, Any]
     values: dict[str, Any]
     features: tuple[int, ...] = ()  # the shape of an input, if the stream is of examples
+    previous_label: bool = False  # whether an input ends with one
+
+    def on(self, stream: BaseStream) -> "Model":
+        """This model, for the inputs that `stream` has."""
+        return replace(self, features=stream.features, previous_label=stream.previous_label)
 
     @property
     def label(self) -> str:
@@ -130,7 +135,8 @@ class Model:
 
     def spec(self, vocabulary: int) -> ModuleSpec:
         sizes = {name: self.values[name] for name in (*SPEC_PARAMETERS, "rows", "steps", "seed", "level")}
-        return ModuleSpec(vocabulary, **sizes, device=pick_device(self.values["device"]), features=self.features)
+        sizes |= {"features": self.features, "previous_label": self.previous_label}
+        return ModuleSpec(vocabulary, **sizes, device=pick_device(self.values["device"]))
 
     def _call(self, function: Callable[..., Any], vocabulary: int, classes: int, **facts: Any) -> Any:
         facts |= {ALL: self.parameters, "classes": classes, "cached": self.entry.name.endswith("+cache")}
@@ -289,6 +295,7 @@ def _check_keywords(model: Model, keywords: Mapping[str, Any]) -> None:
     p = model.parameters
     used = {"preset", "device", "plugins", "seed", "corpus", "level", "backbone", "steps", "tasks"}
     used |= {"rows"} if p.kind.of_text or keywords.get("rows") == 1 else set()
+    used |= set() if p.kind.of_text else {"previous_label"}
     used |= {"lam", "fragments", "schedule"} if p.max_modules is None else set()  # which then set the size
     for name in keywords:
         if name in model.choice.options:
@@ -305,6 +312,7 @@ def build(name: str, /, vocabulary: int, classes: int = 1, features: Sequence[in
     """The model `name`, for this many distinct tokens. The `keywords` are parameters, and the model's options.
 
     An oracle needs the number of `classes`. With `features`, the shape of one input, it learns examples.
+    Give `previous_label=True` if each input ends with the label before it, one-hot.
     """
     load_plugins(read_parameter("plugins", keywords.get("plugins")))
     keywords = ({"level": "class"} if features else {}) | keywords
@@ -314,4 +322,8 @@ def build(name: str, /, vocabulary: int, classes: int = 1, features: Sequence[in
     _check_keywords(model, keywords)
     options = model.options | {key: value for key, value in keywords.items() if key in own}
     sizes = check("vocabulary", Size, vocabulary), check("classes", Size, classes)
-    return replace(model, options=options).build(*sizes)
+    if (labelled := model.values["previous_label"] is True) and not (len(features) == 1 and features[0] >= vocabulary):
+        raise InputError(
+            f"With previous_label, features must be one number that counts the label's {vocabulary} inputs."
+        )
+    return replace(model, options=options, previous_label=labelled).build(*sizes)

@@ -18,36 +18,45 @@ from typing import Any
 from numba.core import event
 
 from .catalogue import Model
+from .core.progress import warn
 from .data.batches import BaseStream, Batch, GrowingStream
 from .data.documents import DocumentStream
+from .data.examples import ExampleStream
+from .data.table import TableStream
+from .documents.quotes import quote_of
 from .documents.scores import Pieces, write_documents
 from .errors import DivergedError, GltmnError, InputError
 from .evaluation.footprint import footprint
 from .evaluation.forgetting import probe_metrics, read_probes
 from .evaluation.held_out import Tester, prober_for
-from .evaluation.loop import Scored, learn_model, log_entry, metrics_of
+from .evaluation.loop import Scored, learn_model, metrics_of, step_entry
 from .evaluation.preflight import has_state
-from .metrics import FOOTPRINT, read_log
+from .evaluation.prequential import Tally
+from .evaluation.widening import widened
+from .metrics import FOOTPRINT, merged, read_log
 from .models.cost import pick_device
 from .models.learner import Learner, parts_of
-from .runs.checkpoint import load_checkpoint, save_checkpoint
+from .runs.checkpoint import load_checkpoint, save_checkpoint, saved_classes
 from .runs.folder import ModelRun, replacing, sealed, shown, spreadsheet_text, write_json
 from .runs.logs import Logs, checksum
+from .runs.predictions import PredictionLog, write_predictions
 from .runs.tensorboard import Board
 from .runs.tracked import tracking_metrics
 from .runs.verify import conditions
 
 # %% ../nbs/06_recorder.ipynb #94d27c83
-_OUR_LOGS = ("losses", "pieces", "probes", "tests")
+_OUR_LOGS = ("losses", "pieces", "probes", "tests", "predictions")
 
 
-def _own_entries(learner: Learner, batch: int) -> Mapping[str, Any]:
-    entries: Mapping[str, Any] = learner.log_entries(batch) if hasattr(learner, "log_entries") else {}
+def _own_entries(learner: Any, batch: int, step: Scored) -> Mapping[str, Any]:
+    entries = dict(learner.log_entries(batch)) if step.learned and hasattr(learner, "log_entries") else {}
     for name in (name for name in entries if name in _OUR_LOGS or not re.fullmatch(r"[\w-]{1,80}", str(name))):
         raise InputError(
             f"A log's name must be in letters, digits, - and _, and not {', '.join(_OUR_LOGS)}. It is {name!r:.60}."
         )
-    return entries
+    if "contexts" in entries and "contexts" in step.entries:  # what it learned from the lesson is told too
+        return entries | step.entries | {"contexts": entries["contexts"] | {"heard": step.entries["contexts"]["heard"]}}
+    return entries | step.entries
 
 
 class _Journal(ExitStack):
@@ -61,6 +70,13 @@ class _Journal(ExitStack):
         self.pieces = Pieces(stream, start) if isinstance(stream, DocumentStream) else None
         self.logs = self.enter_context(closing(Logs(folder, position)))
         self.board = self.enter_context(closing(Board(folder, start))) if model.values["tensorboard"] else None
+        self.tally: Tally | None = None
+        self.predictions: PredictionLog | None = None
+        if isinstance(stream, ExampleStream):
+            if not start or "tally" in position:  # release 0.2.0 kept none
+                self.tally = Tally(stream, position.get("tally"))
+            if not stream.kind.in_fragments and quote_of(folder.parent) != "none":
+                self.predictions = self.enter_context(closing(PredictionLog(folder, position.get("predictions"))))
 
     def probe(self, batches: int) -> None:
         if batches in self.prober.times:
@@ -69,14 +85,23 @@ class _Journal(ExitStack):
                 self.board.probe(batches, self.prober.scalars(entry))
 
     def batch(self, index: int, step: Scored) -> None:
-        self.logs.append("losses", log_entry(self.stream, step.batch, step.loss, step.accuracy))
+        self.logs.append("losses", step_entry(self.stream, step, index))
         if self.pieces:
             self.logs.append("pieces", self.pieces(step.by_token))
-        for name, entry in _own_entries(self.learner, index).items():
+        if self.tally and step.guesses:
+            self.tally.add(index, step.batch.targets.numpy()[:, 0], step.guesses.predicted)
+        if self.predictions and step.guesses and isinstance(self.stream, ExampleStream):
+            self.predictions.add(self.stream, index, step.guesses)
+        for name, entry in _own_entries(self.learner, index, step).items():
             self.logs.append(name, entry)
-        if self.board:
+        if self.board and len(step.by_token):
             self.board.batch(index + 1, step.loss, step.batch.label)
         self.probe(index + 1)
+
+    def position(self) -> dict[str, Any]:
+        """What a checkpoint must note."""
+        position = self.logs.position() | ({"tally": self.tally.state()} if self.tally else {})
+        return position | ({"predictions": self.predictions.position()} if self.predictions else {})
 
 # %% ../nbs/06_recorder.ipynb #80adb8a4
 @dataclass(frozen=True)
@@ -101,8 +126,8 @@ def _timed(steps: Iterator[Scored]) -> Iterator[tuple[Scored, float]]:
         yield step, time.perf_counter() - began - sum(compiling)
 
 
-def _begin(folder: Path, stream: BaseStream, description: dict[str, Any], resumed: bool) -> None:
-    """Write `config.json`. A `resumed` model's keeps what it says of how the first batches were learned."""
+def _begin(folder: Path, stream: BaseStream, description: dict[str, Any], start: int) -> None:
+    """Write `config.json`. If the model will `start` later than 0, it keeps what it says of the first batches."""
     folder.mkdir(exist_ok=True)
     description = description | {"continued_from": 0}
     if (folder / "config.json").exists():
@@ -111,9 +136,11 @@ def _begin(folder: Path, stream: BaseStream, description: dict[str, Any], resume
             len(stored.documents) if stored.finished and stored.kind.has_documents else stored.config["continued_from"]
         )
         description |= {"continued_from": read}
-        if resumed:
+        if start:
             then, now = stored.config["replay"], description["replay"]
-            mixed = {} if then["arithmetic"] == now["arithmetic"] else {"arithmetic": None}
+            mixed: dict[str, Any] = {} if then["arithmetic"] == now["arithmetic"] else {"arithmetic": None}
+            if "narrower" not in then and (classes := stored.config["vocabulary_size"]) < len(stream.vocabulary):
+                mixed["narrower"] = {"classes": classes, "batches": start}
             description |= {"begun_with": stored.config["begun_with"], "replay": now | then | mixed}
     for name in ("metrics.json", "diverged.json"):  # the first is there if the stream has grown
         (folder / name).unlink(missing_ok=True)
@@ -121,6 +148,20 @@ def _begin(folder: Path, stream: BaseStream, description: dict[str, Any], resume
     write_json(folder / "vocabulary.json", stream.vocabulary.tokens)
 
 # %% ../nbs/06_recorder.ipynb #f2410cef
+def _restore(folder: Path, model: Model, stream: BaseStream, learner: Any) -> dict[str, Any] | None:
+    """Fill `learner` from its checkpoint, and return the position there, unless it has to start over."""
+    state, position = load_checkpoint(folder / "checkpoint.safetensors", pick_device(model.values["device"]))
+    if not stream.kind.of_text and (before := saved_classes(ModelRun(folder), position)) < len(stream.vocabulary):
+        try:
+            state = widened(state, model, before, len(stream.vocabulary), len(stream.classes))
+        except InputError as error:
+            warn(f"{model.label} starts over, because {error}.")
+            (folder / "checkpoint.safetensors").unlink()
+            return None
+    learner.load_state_dict(state)
+    return position
+
+
 def _steps(
     folder: Path, model: Model, stream: BaseStream, description: dict[str, Any], resume: bool
 ) -> Generator[Step, None, dict[str, Any]]:
@@ -130,23 +171,23 @@ def _steps(
     position: dict[str, Any] = {"batches": 0, "seconds": 0.0, "bytes": {"losses": 0}}
     description = description | {"replay": conditions(model, learner), "parts": parts_of(learner)}
     if resume and checkpoint.exists():
-        state, position = load_checkpoint(checkpoint, pick_device(model.values["device"]))
-        learner.load_state_dict(state)
-        del state  # a second copy of the learner
+        position = _restore(folder, model, stream, learner) or position
     start, settled = position["batches"], stream.settled if isinstance(stream, GrowingStream) else len(stream)
-    _begin(folder, stream, description, resumed=start > 0)
+    _begin(folder, stream, description, start)
+    if isinstance(stream, TableStream):
+        position |= {"classes": len(stream.vocabulary), "encoding": stream.encoding.state()}
 
     def save() -> float:
         """Write a checkpoint, and return how long that took."""
         began = time.monotonic()
         if has_state(learner) and position["batches"] <= settled:
-            save_checkpoint(checkpoint, learner.state_dict(), position | journal.logs.position())
+            save_checkpoint(checkpoint, learner.state_dict(), position | journal.position())
         return time.monotonic() - began
 
     with _Journal(folder, model, stream, learner, position) as journal:
         if not start:
             journal.probe(0)
-        if not settled:
+        if not settled or (start and isinstance(stream, TableStream)):  # which may have new classes
             save()
         due, steps = time.monotonic() + interval, _timed(learn_model(model, learner, stream, start))
         for index, (step, seconds) in enumerate(steps, start):
@@ -160,14 +201,10 @@ def _steps(
                 save()
                 raise
     tested = journal.prober.metrics(ModelRun(folder).entries("tests")) if isinstance(journal.prober, Tester) else {}
-    return tested | {"tokens_per_second": stream.tokens / position["seconds"]} | footprint(model, learner, stream)
+    scores = merged(tested, journal.tally.metrics() if journal.tally else {})
+    return scores | {"tokens_per_second": stream.tokens / position["seconds"]} | footprint(model, learner, stream)
 
 # %% ../nbs/06_recorder.ipynb #571760de
-def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    """Two nested dicts as one."""
-    return first | second | {name: _merged(first[name], second[name]) for name in first.keys() & second.keys()}
-
-
 def _with_probes(metrics: dict[str, Any], folder: Path, stream: BaseStream) -> dict[str, Any]:
     losses = read_probes(folder, stream.classes)
     table = losses.rename(columns=spreadsheet_text).stack().rename("loss").reset_index()
@@ -175,20 +212,23 @@ def _with_probes(metrics: dict[str, Any], folder: Path, stream: BaseStream) -> d
     with replacing(folder / "probes.csv") as partial:
         table.to_csv(partial, index=False, errors="backslashreplace")
     probed = probe_metrics(losses, stream.labels)
-    return _merged(metrics, probed | {"by_class": {name: probed["by_class"][name] for name in metrics["by_class"]}})
+    return merged(metrics, probed | {"by_class": {name: probed["by_class"][name] for name in metrics["by_class"]}})
 
 
 def _finish(folder: Path, stream: BaseStream, measured: dict[str, Any]) -> None:
-    metrics, files = metrics_of(read_log(folder / "losses.jsonl"), stream), sorted(folder.glob("*.jsonl"))
+    metrics = metrics_of(read_log(folder / "losses.jsonl"), stream)
+    files = sorted(path for path in folder.glob("*.jsonl") if path.stem != "predictions")  # which quote may remove
+    if isinstance(stream, ExampleStream) and (folder / "predictions.jsonl").exists():
+        write_predictions(ModelRun(folder), stream)
     if (folder / "probes.jsonl").exists():
         metrics = _with_probes(metrics, folder, stream)
     if isinstance(stream, DocumentStream):
         write_documents(folder, stream)
         files.append(folder / "documents.csv")
     if stream.classes and (stored := ModelRun(folder)).has_contexts:
-        metrics = _merged(metrics, tracking_metrics(stored))
+        metrics = merged(metrics, tracking_metrics(stored))
     checksums = {path.name: checksum(path) for path in files}
-    write_json(folder / "metrics.json", sealed(_merged(metrics, measured) | {"checksums": checksums}))
+    write_json(folder / "metrics.json", sealed(merged(metrics, measured) | {"checksums": checksums}))
 
 
 def renumber(stored: ModelRun, stream: BaseStream) -> None:

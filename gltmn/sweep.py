@@ -28,7 +28,15 @@ from .evaluation.forgetting import probe_metrics
 from .evaluation.preflight import preflight
 from .evaluation.probes import probe_times
 from .experiment import check_extras, labels_to_retrain, model_warnings, report_if_possible, with_examples
-from .metrics import ALL_METRICS, HIGHER_IS_BETTER, PROBE_METRICS, decimals, stream_metrics, tracking_names
+from gltmn.metrics import (
+    AGREEMENT,
+    ALL_METRICS,
+    HIGHER_IS_BETTER,
+    PROBE_METRICS,
+    decimals,
+    stream_metrics,
+    tracking_names,
+)
 from .models.cost import check_cost, pick_device
 from .models.parts import NAMED
 from .runs.folder import shown
@@ -67,7 +75,7 @@ def _check_choosable(trial: Trial, metric: str) -> None:
         names = ", ".join(trial.metric_names)
         raise InputError(f"{trial.model.label} has no {metric} on this stream. {advice} by one of: {names}.")
     if (
-        metric in ("perplexity", "bits_per_byte", "accuracy", *tracking_names(hindsight=True))
+        metric in ("perplexity", "bits_per_byte", "accuracy", *AGREEMENT, *tracking_names(hindsight=True))
         or trial.stream.kind.has_test
     ):
         return

@@ -61,7 +61,8 @@ class _StoredModel:
         model = resolve(self.config, features=run.config["features"])
         now = json.loads(json.dumps(model.options, default=repr))
         changed = {name: value for name, value in run.model["options"].items() if value != now.get(name)}
-        self.model = replace(model, options=model.options | changed)
+        previous_label = run.config.get("ends_with_label", False)
+        self.model = replace(model, options=model.options | changed, previous_label=previous_label)
         self.vocabulary = Vocabulary(self.config.level, read_json(run.path / "vocabulary.json"))
         if self.config.backbone:
             self.vocabulary = Subwords.of(str(self.config.backbone))

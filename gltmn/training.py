@@ -13,7 +13,10 @@ import pandas as pd
 import torch
 
 from .data.batches import BaseStream, Batch
-from .evaluation.loop import Scored, learn_by_token, log_entry, metrics_of
+from .data.examples import ExampleStream
+from .evaluation.loop import Scored, learn_by_token, metrics_of, step_entry
+from .evaluation.prequential import Tally
+from .metrics import merged
 from .models.learner import Learner
 
 # %% ../nbs/05_training.ipynb #8810d1c3
@@ -31,4 +34,10 @@ def learn_online(
 def score(learner: Learner, stream: BaseStream, device: torch.device | str = "cpu") -> dict[str, Any]:
     """Run `learner` through `stream`, and return its metrics."""
     steps = _learn_alone(learner, stream, device, checked=True)
-    return metrics_of(pd.DataFrame(log_entry(stream, one.batch, one.loss, one.accuracy) for one in steps), stream)
+    log, tally = [], Tally(stream) if isinstance(stream, ExampleStream) else None
+    for index, step in enumerate(steps):
+        log.append(step_entry(stream, step, index))
+        if tally and step.guesses:
+            tally.add(index, step.batch.targets.numpy()[:, 0], step.guesses.predicted)
+    metrics = metrics_of(pd.DataFrame(log), stream)
+    return merged(metrics, tally.metrics()) if tally else metrics

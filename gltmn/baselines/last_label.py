@@ -16,13 +16,13 @@ from ..extend import Learner, ModuleSpec, model
 @model("last-label", about="repeats the label before", reads=(), streams=["examples"])
 class LastLabel(Learner):
     def __init__(self, spec: ModuleSpec) -> None:
-        self.classes, self.flat = spec.vocabulary, len(spec.features) == 1
+        self.classes, self.in_inputs = spec.vocabulary, spec.previous_label
         self.state = {"last": 0, "right": 2, "wrong": 1}
 
     def predict(self, inputs: Tensor) -> Tensor:
         check_inputs(inputs)
         last = torch.full(inputs.shape[:2], self.state["last"], device=inputs.device)
-        self.guesses = inputs[..., -self.classes :].argmax(2) if self.flat else last
+        self.guesses = inputs[..., -self.classes :].argmax(2) if self.in_inputs else last
         share = self.state["right"] / (self.state["right"] + self.state["wrong"])
         others = min((1 - share) / share / max(1, self.classes - 1), 0.99)  # it stays the likeliest
         odds = torch.full((*last.shape, self.classes), others, device=inputs.device)

@@ -43,7 +43,7 @@ class Workload:
             raise InputError(f"batches must be at least 2, not {batches}.")
         load_plugins(config.plugins)
         self.stream, self.device = make_stream(config), pick_device(config.device)
-        self.model = resolve(config, label, self.stream.features)
+        self.model = resolve(config, label, self.stream.features).on(self.stream)
         self.cost = self.model.cost(self.stream) or Cost()
         check_cost(self.model.label, self.cost, batches, self.device, self.model.limits)
 

@@ -77,8 +77,9 @@ class Progress:
 
     def step(self, loss: float) -> None:
         self.done += 1
-        self.recent.append(loss)
-        perplexity = f"perplexity {math.exp(min(fmean(self.recent), 20)):.2f}"
+        if not math.isnan(loss):  # a batch with no target has none
+            self.recent.append(loss)
+        perplexity = f"perplexity {math.exp(min(fmean(self.recent), 20)):.2f}" if self.recent else "no target yet"
         if not self.bar.disable:
             self.bar.set_postfix_str(perplexity, refresh=False)
             self.bar.update()

@@ -134,6 +134,24 @@ class ExampleStream(BaseStream):
         """For each example of a batch, one more than the highest class among the targets that are known by then."""
         return self._known[self._arrived(index)].astype(np.int64)
 
+    def last_labels(self, index: int) -> NDArray[np.int64]:
+        """For each example of a batch, the newest label that a learner has been given, in its inputs or to learn."""
+        arrived = self._arrived(index)
+        newest = self._newest[arrived if self.previous_label else np.full_like(arrived, arrived[0])].astype(np.int64)
+        return np.where(self.kind.grows & (self._known[arrived] == 0), -1, newest.clip(min=0))
+
+    def row_numbers(self, index: int) -> list[int]:
+        """The number in the input of each example of a batch."""
+        return list(range(index * self.steps, min((index + 1) * self.steps, self.tokens)))
+
+    def row_times(self, index: int) -> list[int]:
+        """The times of a batch's examples in microseconds, or nothing if they have none."""
+        return []
+
+    def spelt_times(self, times: Sequence[int]) -> list[str]:
+        """Some of those `times` in ISO 8601."""
+        return []
+
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
         span = slice(index * self.steps, (index + 1) * self.steps)
         inputs = self._inputs[span]

@@ -49,7 +49,7 @@ def delays(assigned: pd.DataFrame, parts: pd.DataFrame, steps: NDArray[np.int64]
 def false_alarms(assigned: pd.DataFrame) -> int:
     changes = assigned["context"].diff().fillna(0).ne(0).groupby(_fragment_numbers(assigned)).sum()
     called_for = changes.index > 0
-    return int((changes - called_for).clip(lower=0).iloc[len(changes) // 2 :].sum())
+    return int((changes - called_for).clip(lower=0).sum())
 
 
 def tracking_metrics(assigned: pd.DataFrame, waited: pd.Series) -> dict[str, Any]:

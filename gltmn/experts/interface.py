@@ -37,6 +37,7 @@ class ModuleSpec:
     steps: int = 20
     level: str = "char"
     features: tuple[int, ...] = ()  # the shape of one input, in a stream of examples; a token has none
+    previous_label: bool = False  # whether an example's last `vocabulary` inputs are the newest known label
 
     @property
     def examples(self) -> bool:

@@ -65,8 +65,7 @@ class MLP(nn.Module):
         self.layers = nn.Sequential(embedding(spec, spec.hidden))
         for width in [spec.hidden] * (spec.layers - 1) + [spec.vocabulary]:
             self.layers.extend([nn.ReLU(), nn.Dropout(spec.dropout), nn.Linear(spec.hidden, width)])
-        flat = len(spec.features) == 1 and spec.features[0] >= spec.vocabulary
-        self.stay = nn.Parameter(torch.tensor(0.1)) if flat else None  # a tenth of s, so that s learns fast
+        self.stay = nn.Parameter(torch.tensor(0.1)) if spec.previous_label else None  # s / 10, so that s learns fast
 
     def forward(self, inputs: Tensor, state: object) -> tuple[Tensor, tuple[()]]:
         logits = self.layers(inputs)

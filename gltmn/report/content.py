@@ -15,7 +15,7 @@ from typing import Any
 
 from ..analysis.documents import baseline_of
 from ..analysis.names import counted, in_order, plural
-from ..metrics import FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, TEST_METRICS, decimals
+from ..metrics import AGREEMENT, FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, TEST_METRICS, decimals
 from .paper import PaperColumn
 from ..runs.folder import ModelRun, Run, shared_metrics
 
@@ -150,14 +150,24 @@ def _against(models: Mapping[str, ModelRun], new: str, old: str, metrics: Sequen
     return f"{sentence}."
 
 
-def _unbeaten(models: Mapping[str, ModelRun], metric: str) -> str:
-    """A sentence if no model is ahead of a trivial baseline."""
+def _against_trivial(models: Mapping[str, ModelRun], metric: str) -> str:
+    """A sentence that sets the best model against the trivial baselines, if the run has both."""
     rivals = _values(models, metric)
-    best = [label for label in leaders(metric, rivals) if models[label].model["name"] in _TRIVIAL]
-    if not best or len(rivals) == 1 or metric != "accuracy":
+    trivial = {label: _TRIVIAL[name] for label in rivals if (name := models[label].model["name"]) in _TRIVIAL}
+    others = {label: value for label, value in rivals.items() if label not in trivial}
+    if not trivial or not others or metric != "accuracy":
         return ""
-    habit, figure = _TRIVIAL[models[best[0]].model["name"]], spelt(metric, rivals[best[0]])
-    return f"No model beats {best[0]}, which only {habit} and has an accuracy of {figure}."
+    said = {label: f"{label} ({spelt(metric, rivals[label])}), which {habit}" for label, habit in trivial.items()}
+    if unbeaten := [label for label in leaders(metric, rivals) if label in trivial]:
+        best = leaders(metric, others)[0]
+        rest = "".join(f", and {label} has {spelt(metric, rivals[label])}" for label in trivial if label != unbeaten[0])
+        habit, figure = trivial[unbeaten[0]], spelt(metric, rivals[unbeaten[0]])
+        return (
+            f"No model beats {unbeaten[0]}, which only {habit} and has an accuracy of {figure}: "
+            f"{best} has {spelt(metric, others[best])}{rest}."
+        )
+    among = "Of the models that are not told the class, " if len(rivals) < len(models) else ""
+    return f"{among}{_standing(metric, rivals)}, ahead of {', and of '.join(said.values())}."
 
 
 NO_WINNER = (
@@ -182,7 +192,11 @@ def findings(models: Mapping[str, ModelRun]) -> list[str]:
         lead, best = ", and ".join(standings), leaders(main, rivals)
         if len(best) == 1:
             lead = lead.replace(f", and {best[0]} has", ", and has")
-        sentences.append(_unbeaten(models, main) or f"{among}{lead}.")
+        if honest := _against_trivial(models, main):
+            rest = (_standing(metric, _values(models, metric)) for metric in metrics[1:])
+            sentences += [honest, *(f"{standing}." for standing in rest if standing)]
+        else:
+            sentences.append(f"{among}{lead}.")
         if main == "bits_per_byte" and (baseline := baseline_of(models)) not in best:
             pairs.insert(0, (best[0], baseline))
     sentences += [_against(models, new, old, metrics) for new, old in list(dict.fromkeys(pairs))[:4]]
@@ -242,6 +256,7 @@ HEADINGS = {
     "ppl_at_switch": "Perplexity at a switch", "recovery": "Recovery (batches)", "forgetting": "Forgetting",
     "backward_transfer": "Backward transfer", "forward_transfer": "Forward transfer", "parameters": "Parameters",
     "flops_per_token": "FLOPs a token", "peak_memory": "Peak memory", "tokens_per_second": "Tokens a second",
+    "kappa": "Kappa", "kappa_temporal": "Kappa temporal", "macro_f1": "Macro F1",
     "accuracy": "Accuracy", "accuracy_at_switch": "Accuracy at a switch",
     "adjusted_rand": "Adjusted Rand index, online", "adjusted_rand_hindsight": "Adjusted Rand index, in hindsight",
     "delay": "Delay", "false_alarms": "False alarms", "missed_switches": "Missed switches",
@@ -251,6 +266,7 @@ _UNCOUNTED = {
     "adjusted_rand_hindsight": "only the tracker text has an analysis in hindsight",
     "bits_per_byte": "the tokens are not bytes",
     "accuracy": "the stream is not of examples",
+    **dict.fromkeys(AGREEMENT, "the stream is not of examples, or an earlier release began the run"),
     **dict.fromkeys(PROBE_METRICS, "the model was not probed"),
     **dict.fromkeys(FOOTPRINT, "it was not counted, or that the model has no matrix products"),
 }

@@ -20,7 +20,7 @@ from ..core.progress import warn
 from ..documents.quotes import LEVELS, holds_too_much, quote_of, quotes_of, set_quote
 from ..documents.updates import news
 from ..errors import InputError
-from ..metrics import FOOTPRINT, HINDSIGHT, TRACKING, tracking_names
+from ..metrics import AGREEMENT, FOOTPRINT, HINDSIGHT, TRACKING, tracking_names
 from . import compare, content
 from .panels import best_tracker, describe_visits, panel, sections, shown_by_class
 from .paper import TABLE_1
@@ -70,7 +70,7 @@ def _by_class(run: Run, metric: str) -> str:
 def _part(run: Run, name: str) -> dict[str, Any]:
     """What the page has for one run."""
     metrics = shared_metrics(run.models.values()) if shown_by_class(run.first) else []
-    by_class = [metric for metric in metrics if metric != "bits_per_byte"]
+    by_class = [metric for metric in metrics if metric not in ("bits_per_byte", *AGREEMENT)]
     return {
         "name": name,
         "setting": content.setting(run),
@@ -115,7 +115,11 @@ def _page(runs: list[Run]) -> str:
         findings=_findings(runs, models),
         notes=_notes(runs),
         metrics=metrics,
-        higher=[name for name in ("accuracy", "transfer") if any(name in metric for metric in metrics)],
+        higher=[
+            name.replace("f1", "F1")
+            for name in ("accuracy", "kappa", "f1", "transfer")
+            if any(name in metric for metric in metrics)
+        ],
         ranked=ranked,
         in_turn=any(model.classes_in_turn for model in models.values()),
         overall=content.metrics_table(models, metrics, ranked),

@@ -135,7 +135,8 @@ _RUNS = """
 <p class="note">{% if not several %}{{ runs[0].setting }} {% endif %}{{ notes | join(" ") }}</p>
 
 <h2>Results</h2>
-{% set whole = "Accuracy counts" if "accuracy" in metrics else "Bits a byte count" if "bits_per_byte" in metrics %}
+{% set whole = "Accuracy, the kappas and F1 count" if "accuracy" in metrics
+               else "Bits a byte count" if "bits_per_byte" in metrics %}
 {% if "final_accuracy" in metrics %}
 {{ table(overall, "The first three figures are of the test set, and the best of each is in bold.") }}
 <p class="note"><b>Final accuracy</b> is on the whole test set, at the end. <b>Anytime accuracy</b> is the mean, over
@@ -144,7 +145,8 @@ _RUNS = """
 {% else %}
 {{ table(overall, (whole ~ " the whole stream, and the other figures its second half. " if whole
                    else "The second half of the stream. ") ~ "Lower is better"
-                  ~ (", except for " ~ higher | join(" and ") ~ "." if higher else ".")
+                  ~ (", except for " ~ [higher[:-1] | join(", "), higher[-1]] | select | join(" and ") ~ "."
+                     if higher else ".")
                   ~ (" The best model " ~ ("that is not told the class " if "recovery" in metrics) ~ "is in bold."
                      if ranked and not in_turn)) }}
 {% endif %}
@@ -165,12 +167,14 @@ _RUNS = """
   <b>Backward transfer</b> is how much that loss has fallen since the class was last read, and <b>forward transfer</b>
   how much it had fallen before the class was first read. All three are in nats a token.</p>{% endif %}
 {% if "accuracy" in metrics %}<p class="note"><b>Accuracy</b> is the share of examples whose likeliest class was right,
-  each predicted before it was learned. Below, a token is one example.</p>{% endif %}
+  each predicted before it was learned. <b>Kappa</b> is how far that is from chance (0) to perfect (1), and
+  <b>kappa temporal</b> how far from repeating the last label (0). <b>Macro F1</b> gives each class the same weight.
+  Examples with no target are left out. Below, a token is one example.</p>{% endif %}
 {% if tracking.rows %}{{ table(tracking, "How well each model followed the labels as it read. "
   "Only a column that says so uses hindsight. The adjusted Rand index, over the whole stream, "
   "is 1 at best and 0 by chance. "
-  "The others are of the second half: the tokens read until a context was recalled, the "
-  "changes of context with no switch, and the returns that were not recalled.") }}{% endif %}
+  "False alarms are the changes of context with no switch, over the whole stream too. The others are of the "
+  "second half: the tokens read until a context was recalled, and the returns that were not recalled.") }}{% endif %}
 {{ table(footprint, "What each model needs at the end of the run. Parameters include a backbone's, and the entries of "
                     "count tables. FLOPs are those of matrix products, so counting is left out. Memory is the model's "
                     "own, without Python and its libraries.") }}

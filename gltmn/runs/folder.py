@@ -221,6 +221,18 @@ class ModelRun:
         return table.assign(label=table["label"].str.removeprefix("'")) if "label" in table else table
 
     @property
+    def predictions(self) -> pd.DataFrame:
+        """A row an example: its `row` and `time`, the class `predicted`, its `probability`, and the `context`."""
+        if not (path := self.path / "predictions.csv").exists():
+            raise InputError(
+                f"{path} does not exist. It is written as a model learns a table or arrays, unless quote is none. "
+                f"To make it now, give another quote, and set retrain to {self.name}."
+            )
+        types: Any = {"time": str, "predicted": str, "context": "Int64"}
+        table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
+        return table.assign(predicted=table["predicted"].str.removeprefix("'"))
+
+    @property
     def document_tokens(self) -> pd.Series:
         """The tokens of each document, which are its bytes unless a backbone made them."""
         return self.documents["tokens" if "tokens" in self.documents else "bytes"]

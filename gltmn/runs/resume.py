@@ -137,7 +137,7 @@ class Review:
     ) -> None:
         self.folder, self.stream, self.retrain = folder, stream, {*retrain}
         self.afresh, self.appended, self.warnings = list[str](), list[str](), list[str]()
-        self.models, started = {model.label: model for model in models}, model_runs(folder)
+        self.models, started = {m.label: m.on(stream) for m in models}, model_runs(folder)
         for old in started:
             if (model := self.models.get(old.name)) and not self._may_retrain(old):
                 self.models[old.name] = _as_begun(model, old, describe(settings, model, stream))

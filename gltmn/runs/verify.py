@@ -26,6 +26,7 @@ from llvmlite.binding import get_host_cpu_name
 import gltmn
 from ..catalogue import Model
 from ..data.batches import BaseStream
+from ..data.examples import ExampleStream
 from ..errors import DivergedError
 from ..evaluation.loop import learn_model
 from ..models.cost import pick_device
@@ -143,6 +144,10 @@ def _losses(model: Model, stream: BaseStream) -> Iterator[float]:
 
 def replay(model: Model, stream: BaseStream, stored: ModelRun, batches: int, new: Mapping[str, Any]) -> Mismatch | None:
     """Compare `model`, whose `config.json` would be `new`, with the first of the `batches` that are `stored`."""
+    if isinstance(stream, ExampleStream):  # the first batches may have been learned with fewer classes
+        first = stored.config["replay"].get("narrower", {"classes": stored.config["vocabulary_size"], "batches": inf})
+        stream, batches = stream.with_classes(first["classes"]), min(batches, first["batches"])
+        model = model.on(stream)
     with _threads(stored.config["replay"]["threads"]), (stored.path / "losses.jsonl").open("rb") as log:
         extent = (batches, 0, inf) if _in_doubt(model, stored, new, stream) else _extent(model, stored, stream)
         wanted, least, most = extent
@@ -151,9 +156,9 @@ def replay(model: Model, stream: BaseStream, stored: ModelRun, batches: int, new
         began = time.monotonic()
         for line, loss in zip(islice(log, batches), losses, strict=False):
             now.append(loss)
-            if not tolerance.allows(abs(loss - (then := json.loads(line)["loss"]))):
+            if (then := json.loads(line)["loss"]) is not None and not tolerance.allows(abs(loss - then)):
                 again = list(islice(_losses(model, stream), len(now)))
-                return Mismatch(len(now) - 1, then, loss, np.allclose(now, again, 0, tolerance.floor / 10))
+                return Mismatch(len(now) - 1, then, loss, np.allclose(now, again, 0, tolerance.floor / 10, True))
             enough = time.monotonic() - began >= (least if len(now) >= wanted else most)
             if len(now) >= _FEW_BATCHES and (enough or tolerance.largest > _DRIFTED):
                 break

@@ -118,7 +118,7 @@ class Trials:
         found = [(one, *find_run(one.resolved(), self._texts[key], root, *identity)) for one in spellings]
         config, folder, stream = next((one for one in found if one[1].exists()), found[0])
         config = _for_a_worker(replace(config, out=folder, quote=self.quote))
-        model = resolve(replace(config, device=self.device), features=stream.features)
+        model = resolve(replace(config, device=self.device), features=stream.features).on(stream)
         return Trial(stage, candidate, config, model, stream, model.cost(stream) or Cost())
 
     def reuse(self, trials: list[Trial], retrain: list[str]) -> None:

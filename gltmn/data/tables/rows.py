@@ -95,6 +95,10 @@ class RawRows:
     def blocks(self) -> Iterator[Block]:
         return map(self._block, range(len(self._spool.edges) - 1))
 
+    def numbers(self, indices: Sequence[int]) -> list[int]:
+        """The numbers in the input of the rows at these `indices`."""
+        return [self._block(index // BLOCK).numbers[index % BLOCK] for index in indices]
+
     def row(self, index: int) -> tuple[int, str, dict[str, str]]:
         """A row's number in the input, its target, and its other cells."""
         number, at = divmod(range(len(self))[operator.index(index)], BLOCK)

@@ -87,7 +87,8 @@ def _kind(config: Mapping[str, Any]) -> StreamKind:
 
 def _from_format_2(config: dict[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in config.items() if name not in ("ordered", "grows")}
-    return _DEFAULTS | _BEFORE_0_3 | kept | {"kind": _kind(config).name, "format_version": 3}
+    added = {"kind": _kind(config).name, "ends_with_label": len(config["features"]) == 1, "format_version": 3}
+    return _DEFAULTS | _BEFORE_0_3 | kept | added
 
 
 def upgrade_config(folder: Path, config: dict[str, Any]) -> dict[str, Any]:

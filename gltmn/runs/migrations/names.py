@@ -18,6 +18,7 @@ from ...config.file_names import name_text
 from ...config.kinds import CLASSES
 from ...config.parameters import Resolved
 from ...config.presets import BUILT_IN
+from ...config.values import split_list
 from ...data.batches import BaseStream
 from ...data.hub import find_backbone
 from ...data.readers.folders import class_files
@@ -60,6 +61,15 @@ def old_tokens(stored: ModelRun) -> str | None:
                 return "it was tokenized with a space before every line, which overcounted its bytes"
     return None
 
+# %% ../../../nbs/runs/migrations/02_names.ipynb #c86fd02b
+def _former_run(stream: BaseStream, folder_of: Callable[[BaseStream], Path]) -> tuple[Path, BaseStream] | None:
+    def fits(one: BaseStream) -> list[bool]:
+        return [not one.change_since(m.config) for m in model_runs(folder_of(one)) if m.begun_before("0.3.0")]
+
+    if stream.kind.of_text or (stream.kind.grows and all(fits(stream))):
+        return None
+    return next(((folder_of(one), one) for one in stream.former() if any(fits(one))), None)
+
 # %% ../../../nbs/runs/migrations/02_names.ipynb #fab298d9
 def _namesakes(folder: Path) -> list[Path]:
     """`folder` if it exists, or else those whose names differ from its own only in the hash, newest first."""
@@ -82,7 +92,7 @@ def earlier_run(
             same = (m.config["given"] == given and choices.get(m.name) in (None, m.config["models"]) for m in stored)
             if stored and (not renamed or all(same)):
                 return folder, one
-    return None
+    return None if "changed" in split_list(settings.retrain) and stream.kind.grows else _former_run(stream, folder_of)
 
 
 def earlier_sweep(folder: Path, about: Mapping[str, Any]) -> Path:
