@@ -80,8 +80,7 @@ def test_no_input_has_a_label_before_it_is_due(delay):
     assert (stream.digest() == stream_of(TABLE).digest()) == (delay == 0)
 
 
-def test_a_row_with_no_target_is_kept_and_passes_on_an_older_label(monkeypatch):
-    monkeypatch.setattr("gltmn.data.table.UNLABELLED", True)
+def test_a_row_with_no_target_is_kept_and_passes_on_an_older_label():
     table = TABLE[:6].assign(move=[None, "up", "NA", "", "down", None])
     stream = stream_of(table)
     inputs, targets = whole(stream)

@@ -63,9 +63,9 @@ class Sign(Learner):
 def test_accuracy_is_the_share_of_examples_that_were_right():
     model("sign", reads=())(Sign)
     x, y, context = examples()
-    result = run(Config(models="sign,last-label"), stream=(x, y, context), report=False)
+    result = run(Config(models="sign,last-label", previous_label=True), stream=(x, y, context), report=False)
     metrics = result["sign"].metrics
-    assert list(result.table())[:4] == ["accuracy", "accuracy_at_switch", "perplexity", "ppl_at_switch"]
+    assert list(result.table())[4:7] == ["accuracy_at_switch", "perplexity", "ppl_at_switch"]
     assert [metrics["accuracy"], metrics["accuracy_at_switch"]] == pytest.approx([210 / 410, 110 / 210])
     assert result.by_class("accuracy").loc["sign"].tolist() == [1, 0]
     assert result["last-label"].metrics["accuracy"] == pytest.approx(np.mean(y == [0, *y[:-1]]))
@@ -79,7 +79,7 @@ def test_a_dataset_is_the_same_run_as_its_arrays_and_gets_suitable_models(capsys
     again = run(Config(**SIZES), stream=torch.utils.data.TensorDataset(*map(torch.tensor, (x, y))), report=False)
     assert {"last-label", "network", "replay"} < {*first.models} and again.reused == list(first.models)
     assert first.footprint().loc["gltmn"].gt(0).all() and first["gltmn-recall"].config["parts"]["tracker"]
-    assert "120 examples in one row" in (said := capsys.readouterr().err) and "Warning" not in said
+    assert "120 examples; 2 classes" in (said := capsys.readouterr().err) and "Warning" not in said
     assert "gltmn-recall has tracker: " in said
     assert run(Config(**SIZES, models="network"), stream=(x, 1 - y), report=False).path != first.path
 

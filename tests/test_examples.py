@@ -102,9 +102,9 @@ def test_rows_with_no_target_and_stray_words_are_counted():
     table = TABLE.astype(object)
     table.loc[200, "price"], table.loc[[3, 4], "move"] = "unknown", None
     stream = stream_of(table)
-    assert stream.tokens == 298 and stream.features == stream_of(TABLE).features
+    assert stream.tokens == 300 and stream.features == stream_of(TABLE).features
     assert {
-        "Rows with no 'move', which are skipped: 2.",
+        "Rows with no 'move', which are predicted and not learned: 2.",
         "Cells of 'price' that are not numbers, and count as missing: 1. "
         "If they are categories, name it in category_fields.",
     } <= {*stream.notes}
@@ -137,14 +137,15 @@ def test_a_column_that_decides_the_target_gets_a_warning():
     assert not any("away" in note for note in stream_of(TABLE.assign(id=range(300))).notes)
 
 
-def test_appended_rows_continue_a_table_unless_they_bring_a_class():
+def test_appended_rows_continue_a_table_even_with_a_new_class():
     text = TABLE[:200].to_csv(index=False)
     longer = stream_of(saved("a.csv", TABLE[:250].to_csv(index=False)))
     for cut in range(text.rindex("\n", 0, -1) + 1, len(text) + 1):
         stream = stream_of(saved("a.csv", text[:cut]))
         assert longer.change_since(stream.mark()) is None and stream.source == longer.source
         assert stream.settled == (10 if cut == len(text) else 9)
-    assert "classes or columns have changed" in stream_of(TABLE).change_since(longer.mark())
+    assert stream_of(TABLE).change_since(longer.mark()) is None
+    assert "columns have changed" in stream_of(TABLE.drop(columns="price")).change_since(longer.mark())
     assert "edited" in stream_of(TABLE[:250].replace("town 7", "town 8")).change_since(longer.mark())
 
 

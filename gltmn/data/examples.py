@@ -10,7 +10,7 @@ __all__ = ['Numbered', 'Identity', 'Inputs', 'number_classes', 'rows_of', 'Scale
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -215,7 +215,7 @@ def class_names(values: NDArray[Any], what: str, examples: int) -> list[str]:
 
 def _columns(dataset: Any, most: int | None) -> list[Any]:
     """The parts of the first `most` items of a dataset, which are read once, into memory."""
-    if not isinstance(dataset, IterableDataset | Sized):
+    if not isinstance(dataset, IterableDataset) and not hasattr(dataset, "__len__"):
         raise InputError(
             f"The dataset, a {type(dataset).__name__}, has no length. Give it __len__, or make it an IterableDataset."
         )

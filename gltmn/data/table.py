@@ -178,7 +178,7 @@ class TableStream(GrowingStream, ExampleStream):
         width, classes = mark.get("table_shape", (*self.features, len(self.vocabulary)))
         then = self.with_classes(classes)
         if (*then.features, len(then.vocabulary)) != (width, classes):
-            return "the table's classes or columns have changed, and so the networks' size. Set retrain to changed"
+            return "the table's columns have changed, and so the networks' size. Set retrain to changed"
         was_robust = mark.get("robust_scale", False)
         if was_robust != self._robust and (was_robust or self._encoded.first_outlier < mark["stream_tokens"]):
             return "its numbers were scaled with their outliers, which are now left out. Set retrain to changed"

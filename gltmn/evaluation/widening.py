@@ -8,6 +8,7 @@ __all__ = ['Place', 'with_classes', 'widened']
 # %% ../../nbs/evaluation/10_widening.ipynb #8f6cd475
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any
@@ -103,14 +104,18 @@ def widened(state: Any, model: Model, before: int, classes: int, contexts: int =
             raise InputError(f"{name} does not have one place for each class")
         return _padded(stored, growth, large_new.get(name))
 
+    def check(state: Any) -> Any:
+        trial: Any = model.build(classes, contexts)
+        trial.load_state_dict(deepcopy(state))
+        _try(model, trial, classes, contexts)
+        return state
+
+    with suppress(Exception):
+        return check(state)
     try:
         small_new, small = _samples(with_classes(model, classes, before), before, contexts)
         large_new, large = _samples(model, classes, contexts)
-        wide = _mapped(state, widen)
-        trial: Any = model.build(classes, contexts)
-        trial.load_state_dict(deepcopy(wide))
-        _try(model, trial, classes, contexts)
+        return check(_mapped(state, widen))
     except Exception as error:  # users' code may fail in any way
         cause = error if isinstance(error, InputError) else first_line(error)
         raise InputError(f"its state cannot be widened for a new class ({cause})") from error
-    return wide
