@@ -114,7 +114,7 @@ def test_it_learns_stays_causal_and_leaves_the_backbone_alone(name, config, base
     assert name == "frozen" or sum(ours[-5:]) < sum(baseline[-5:]) - 0.1
     assert "cache" in name or "hybrid" in name or ours[0] == pytest.approx(baseline[0], abs=1e-5)
     inner = innermost(learner)
-    assert getattr(getattr(inner, "mixer", inner), "reader", inner).backbone is frozen.backbone
+    assert getattr(getattr(inner, "routing", inner), "reader", inner).backbone is frozen.backbone
     assert same(frozen.backbone.model.state_dict(), weights)
 
     inputs = stream[3].inputs

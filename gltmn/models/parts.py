@@ -94,9 +94,10 @@ def modules(spec: ModuleSpec, p: Parameters, count: int, seed: int) -> Bank | Mi
 
 # %% ../../nbs/models/06_parts.ipynb #36f3c678
 def fast_weights(spec: ModuleSpec, p: Parameters, count: int) -> FastWeights:
+    seed, smoothing = seeds(spec)[1], 0.03 if spec.examples else 0.0
     if p.solver == "newton":
-        return NewtonWeights(count, p.damping, p.normalize, seeds(spec)[1], spec.device)
-    return AdamWeights(count, p.weight_steps, p.weight_lr, p.normalize, seeds(spec)[1], spec.device)
+        return NewtonWeights(count, p.damping, p.normalize, seed, spec.device, spec.examples, smoothing)
+    return AdamWeights(count, p.weight_steps, p.weight_lr, p.normalize, seed, spec.device, smoothing)
 
 
 def memory(spec: ModuleSpec, p: Parameters) -> Memory:

@@ -18,8 +18,8 @@ from ...core.state import State, nest, part
 from ...mixers.bytes import GATES
 from ...mixers.patterns import PATTERNS, SUFFIXES
 from ...mixers.votes import BY_LONGEST, FEATURES, ROWS, feature_tables
-from ...trackers.pool import Pool, saved
-from ...trackers.words import Reader
+from ...trackers.pool import PiecePool, saved
+from ...trackers.words import PieceReader
 
 # %% ../../../nbs/runs/migrations/01_state.ipynb #f7e74287
 def _renamings(state: State, name: str) -> list[tuple[str, str]]:
@@ -58,9 +58,9 @@ def _text_tracker(old: State) -> State:
     pieces = counts.sum(1, keepdim=True) / 300
     holding = pieces * -torch.expm1(-counts / pieces.clamp(min=1e-9))
     size = holding.sum(1, keepdim=True)
-    pool = saved(Pool()) | {"profiles": torch.cat((holding, pieces, pieces, size, size), 1)}
+    pool = saved(PiecePool()) | {"profiles": torch.cat((holding, pieces, pieces, size, size), 1)}
     kept = {name: old[name] for name in ("belief", "ids", "last_used")}
-    return kept | {"waits": torch.zeros_like(old["belief"])} | nest(reader=Reader("byte").state_dict(), pool=pool)
+    return kept | {"waits": torch.zeros_like(old["belief"])} | nest(reader=PieceReader("byte").state_dict(), pool=pool)
 
 # %% ../../../nbs/runs/migrations/01_state.ipynb #ec3bdd0f
 def _counts(old: State) -> State:
