@@ -3257,6 +3257,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'gltmn/trackers/contradiction.py'),
                                               'gltmn.trackers.contradiction.novelty': ( 'trackers/contradiction.html#novelty',
                                                                                         'gltmn/trackers/contradiction.py'),
+                                              'gltmn.trackers.contradiction.rivals': ( 'trackers/contradiction.html#rivals',
+                                                                                       'gltmn/trackers/contradiction.py'),
                                               'gltmn.trackers.contradiction.verdict': ( 'trackers/contradiction.html#verdict',
                                                                                         'gltmn/trackers/contradiction.py')},
             'gltmn.trackers.evidence': { 'gltmn.trackers.evidence.PieceSample': ( 'trackers/evidence.html#piecesample',

@@ -41,6 +41,7 @@ class LeastSquares(Expert):
         self.root = torch.eye(width, device=spec.device) / math.sqrt(ridge)  # S
         self.weights = torch.zeros(width, spec.vocabulary, device=spec.device)
         self.counts = torch.zeros(spec.vocabulary, dtype=torch.long, device=spec.device)  # of each class's examples
+        self.sums = torch.zeros_like(self.weights)  # of their features, for a tracker
         self.mean, self.spread = 0.0, 1.0
 
     def features(self, inputs: Tensor) -> Tensor:
@@ -63,9 +64,10 @@ class LeastSquares(Expert):
         self.weights += gain.T @ solve_triangular(factor, right - features @ self.weights, upper=False)
         self.root.addmm_(gain.T, solve_triangular(factor + identity, whitened, upper=False), alpha=-1)
         self.counts += right.sum(0)
+        self.sums += features.T @ right.float()
 
     def parameter_count(self) -> int:
         return self.weights.numel()
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("root", "weights", "counts", "mean", "spread", "seed")}
+        return {name: getattr(self, name) for name in ("root", "weights", "counts", "sums", "mean", "spread", "seed")}
