@@ -10,7 +10,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, islice
 from types import ModuleType
 from typing import Any
 
@@ -136,7 +136,8 @@ _BATCHES = 3
 
 def _work(model: Model, learner: Any, stream: BaseStream) -> dict[str, Any]:
     whole, device = max(1, stream.tokens // (stream.steps * stream.rows)), pick_device(model.values["device"])
-    batches = [stream[index] for index in range(whole)[-_BATCHES:]]
+    latest = (stream[index] for index in reversed(range(whole)))
+    batches = list(islice((batch for batch in latest if batch.targets.max() >= 0), _BATCHES))[::-1] or [stream[0]]
     with (
         seeded(device, model.values["seed"]),
         PeakMemory(learner) as memory,
@@ -147,7 +148,7 @@ def _work(model: Model, learner: Any, stream: BaseStream) -> dict[str, Any]:
             if model.entry.oracle:
                 learner.reveal(batch.label)
             learner.predict(batch.inputs.to(device, copy=True))
-            learner.learn(batch.targets.to(device, copy=True))
+            learner.learn(batch.targets.clamp(min=0).to(device))  # a missing target costs as any other
     flops = (counter.get_total_flops() + sum(compiled)) / sum(batch.targets.numel() for batch in batches)
     return {"flops_per_token": flops, "peak_memory": memory.peak}
 

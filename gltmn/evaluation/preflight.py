@@ -26,7 +26,7 @@ def has_state(learner: Learner) -> bool:
 
 
 def _losses(steps: Iterator[Scored]) -> list[float]:
-    return [step.loss for step in islice(steps, 2)]
+    return [step.loss if len(step.by_token) else 0 for step in islice(steps, 2)]
 
 
 def _try(model: Model, stream: BaseStream) -> str | None:
