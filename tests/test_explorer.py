@@ -229,7 +229,8 @@ def test_a_live_run_shows_its_notes_its_warnings_and_its_crash():
 def test_compare_follows_the_chosen_run_and_contexts_have_a_tab(corpus):
     run(Config(**TINY, corpus=corpus, models="lstm", out="reports/classes"), report=False)
     lines = word_lines(["en", "ru"])
-    documents = [line for language in ("en", "ru", "en", "ru") for line in islice(lines[language], 80)]
+    turns = [("en", " volcano "), ("ru", " вулкан ")] * 2
+    documents = [line.replace(" ", subject, 1) for language, subject in turns for line in islice(lines[language], 80)]
     found = run(Config(corpus=documents, models="ngram,gltmn-hybrid", hidden=8, out="reports/documents"), report=False)
     explorer = Explorer()
     explorer.tabs.value = "Contexts"
