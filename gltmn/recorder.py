@@ -23,6 +23,7 @@ from .data.batches import BaseStream, Batch, GrowingStream
 from .data.documents import DocumentStream
 from .data.examples import ExampleStream
 from .data.table import TableStream
+from .documents.concepts import write_concepts
 from .documents.quotes import quote_of
 from .documents.scores import Pieces, write_documents
 from .errors import DivergedError, GltmnError, InputError
@@ -32,6 +33,7 @@ from .evaluation.held_out import Tester, prober_for
 from .evaluation.loop import Scored, learn_model, metrics_of, step_entry
 from .evaluation.preflight import has_state
 from .evaluation.prequential import Tally
+from .evaluation.serving import serving_note
 from .evaluation.widening import widened
 from .metrics import FOOTPRINT, merged, read_log
 from .models.cost import pick_device
@@ -174,14 +176,13 @@ def _steps(
         position = _restore(folder, model, stream, learner) or position
     start, settled = position["batches"], stream.settled if isinstance(stream, GrowingStream) else len(stream)
     _begin(folder, stream, description, start)
-    if isinstance(stream, TableStream):
-        position |= {"classes": len(stream.vocabulary), "encoding": stream.encoding.state()}
 
     def save() -> float:
         """Write a checkpoint, and return how long that took."""
         began = time.monotonic()
         if has_state(learner) and position["batches"] <= settled:
-            save_checkpoint(checkpoint, learner.state_dict(), position | journal.position())
+            serving = serving_note(stream, position["batches"]) if isinstance(stream, TableStream) else {}
+            save_checkpoint(checkpoint, learner.state_dict(), position | journal.position() | serving)
         return time.monotonic() - began
 
     with _Journal(folder, model, stream, learner, position) as journal:
@@ -222,6 +223,8 @@ def _finish(folder: Path, stream: BaseStream, measured: dict[str, Any]) -> None:
         write_predictions(ModelRun(folder), stream)
     if (folder / "probes.jsonl").exists():
         metrics = _with_probes(metrics, folder, stream)
+    if isinstance(stream, TableStream):
+        write_concepts(ModelRun(folder), stream)
     if isinstance(stream, DocumentStream):
         write_documents(folder, stream)
         files.append(folder / "documents.csv")

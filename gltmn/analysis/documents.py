@@ -8,6 +8,7 @@ __all__ = ['TimeAxis', 'plot_bits', 'baseline_of', 'plot_gain', 'surprising_docu
 # %% ../../nbs/analysis/documents.ipynb #b6c2137f
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,25 +31,43 @@ def _check_documents(model: ModelRun) -> None:
         raise NothingToShow(f"{model.name} was not trained on documents in order.")
 
 
-class TimeAxis:
-    """Where each document `starts` and `ends`: in matplotlib's days if it is `dated`, and else in bytes."""
+def _days(times: Any) -> Any:
+    return dates.date2num(np.array(times.str.removesuffix("Z").tolist(), "datetime64[us]"))  # type: ignore[no-untyped-call]
 
-    def __init__(self, model: ModelRun) -> None:
+
+class TimeAxis:
+    """Where each document `starts` and `ends`: in matplotlib's days if it is `dated`, and else in bytes.
+
+    Given the `runs` of a stream of examples, it places those, by date or else by row.
+    """
+
+    def __init__(self, model: ModelRun, runs: pd.DataFrame | None = None) -> None:
+        if runs is None:
+            self._of_documents(model)
+            return
+        self.dated, self.unit = runs["first"].dtype != int and runs["first"].iloc[0] != runs["last"].iloc[-1], "row"
+        self.starts, self.ends = runs["start"].to_numpy(float), runs["end"].to_numpy(float)
+        if self.dated:
+            self.starts = _days(runs["first"])
+            self.ends = np.append(self.starts[1:], _days(runs["last"][-1:]))
+
+    def _of_documents(self, model: ModelRun) -> None:
         _check_documents(model)
+        self.unit = "bytes read"
         documents = model.documents
         self.ends = documents["bytes"].cumsum().to_numpy(float)
         self.starts = self.ends - documents["bytes"].to_numpy()
         self.dated = "time" in documents and documents["time"].nunique() > 1
         if self.dated:
             which, times = pd.factorize(documents["time"])
-            days = dates.date2num(np.array(times.str.removesuffix("Z").tolist(), "datetime64[us]"))  # type: ignore[no-untyped-call]
+            days = _days(times)
             gaps = np.diff(days)
             ends = days + np.minimum(np.append(gaps, gaps.min()), 10 * np.median(gaps))
             self.starts, self.ends = days[which], ends.clip(max=_LAST_DAY)[which]
 
     def label(self, ax: Axes) -> None:
         """Set the limits and ticks of `ax`."""
-        ax.set(xlim=(self.starts[0], self.ends[-1]), xlabel="" if self.dated else "bytes read")
+        ax.set(xlim=(self.starts[0], self.ends[-1]), xlabel="" if self.dated else self.unit)
         if self.dated:
             locator = dates.AutoDateLocator(**by_width({}, {"minticks": 2, "maxticks": 5}))  # type: ignore[no-untyped-call]
             ax.xaxis.set_major_locator(locator)

@@ -22,7 +22,7 @@ from matplotlib.patches import Patch
 from .history import frame_batches, memory_history
 from .names import plotly_text
 from .player import VARIABLES, MemoryView, view
-from .recovery import draw_fragments
+from .recovery import draw_fragments, label_stream
 from .style import class_legend, legend, new_figure
 from .weights import module_colours, served_signs
 from ..runs.folder import ModelRun
@@ -95,7 +95,7 @@ def plot_timeline(model: ModelRun) -> Figure:
             ax.broken_barh(list(zip(starts, ends - starts, strict=True)), (module - 0.35, 0.7), linewidth=0, **style)
         if copied := [(one.since, *pair) for one in history for pair in one.copies.items()]:
             ax.vlines(*zip(*copied, strict=True), color="black", linestyle=":", linewidth=1)
-        ax.set(xlabel="batch", ylabel="module", ylim=(modules - 0.4, -0.6))
+        ax.set(xlabel=label_stream(ax, model), ylabel="module", ylim=(modules - 0.4, -0.6))
         named, signs = range(0, modules, 1 + modules // 40), served_signs(model)
         ax.set_yticks(named, [f"{module} (−)" if signs[module] == "−" else str(module) for module in named])
         key = {"in STM": Patch(color="#555"), "in LTM": Line2D([], [], color="#555")}

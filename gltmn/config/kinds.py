@@ -55,12 +55,12 @@ EXAMPLES = StreamKind(
     level="class",
     models="majority,last-label,network,replay,gltmn,gltmn-recall",
     metric="accuracy",
-    sections=("accuracy", "labels"),
+    sections=("concepts", "accuracy", "labels"),
     token="example",
     label="context",
     of_text=False,
 )
-DIGITS = replace(EXAMPLES, name="digits", in_fragments=True)
+DIGITS = replace(EXAMPLES, name="digits", sections=("accuracy", "labels"), in_fragments=True)
 TABLE = replace(EXAMPLES, name="table", grows=True)
 TESTED = replace(
     EXAMPLES,

@@ -9,13 +9,14 @@ __all__ = ['Numbered', 'Identity', 'Inputs', 'number_classes', 'rows_of', 'Scale
 # %% ../../nbs/data/08_examples.ipynb #00dba831
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, Protocol, Self, cast
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,14 @@ class Inputs(Protocol):
 
 Numbered = tuple[NDArray[Any], list[str]]  # the number of each example's class, and the classes' names
 Identity = Callable[[int], Iterator[bytes]]  # what determines the inputs of the first so many examples
-_CHUNK = 1 << 16
+_CHUNK, _BLOCK_ROWS, _BLOCK_VALUES = 1 << 16, 1024, 1 << 18
+
+
+class _Block(NamedTuple):
+    inputs: NDArray[np.float32]
+    targets: NDArray[np.int64]
+    known: NDArray[np.int64]
+    last: NDArray[np.int64]
 
 
 def number_classes(names: Iterable[str]) -> Numbered:
@@ -120,25 +128,38 @@ class ExampleStream(BaseStream):
         self.notes = [*class_notes(targets[1], "Classes to predict"), *class_notes(self.classes, "Contexts")]
 
     def _set_width(self) -> None:
-        self.features = self._shape
+        self.features, self._blocks = self._shape, dict[int, _Block]()
         if self.layout:
             self.layout = replace(self.layout, classes=len(self.vocabulary) * self.previous_label)
             self.features = (self.layout.width,)
 
-    def _arrived(self, index: int) -> NDArray[np.int64]:
-        """For each example of a batch, how many examples' targets are due by then."""
-        rows = np.arange(index * self.steps, min((index + 1) * self.steps, self.tokens))
-        return np.maximum(rows - self.label_delay, 0)
+    def _encoded_block(self, first: int, stop: int) -> _Block:
+        arrived = np.maximum(np.arange(first, min(stop, self.tokens)) - self.label_delay, 0)  # the targets due by then
+        inputs, known, newest = self._inputs[first:stop], self._known[arrived].astype(np.int64), self._newest[arrived]
+        if self.previous_label:
+            inputs = np.hstack([inputs, label_inputs(newest, self._targets[arrived - 1] >= 0, len(self.vocabulary))])
+        else:
+            newest = newest[:: self.steps].repeat(self.steps)[: len(newest)]
+        last = np.where(self.kind.grows & (known == 0), -1, newest.clip(min=0)).astype(np.int64)
+        return _Block(inputs[:, None], self._targets[first:stop, None].astype(np.int64), known, last)
+
+    def _part(self, index: int, name: str) -> NDArray[Any]:
+        """One part of a batch. Small batches are made many at a time, and the last few blocks are kept."""
+        batches = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // math.prod(self.features)) // self.steps)
+        first, at = (self.steps * number for number in (index - index % batches, index % batches))
+        if (block := self._blocks.get(first)) is None:
+            block = self._encoded_block(first, first + batches * self.steps)
+            self._blocks = dict([*self._blocks.items()][-3:]) | {first: block}
+        part: NDArray[Any] = getattr(block, name)[at : at + self.steps]
+        return part
 
     def known_classes(self, index: int) -> NDArray[np.int64]:
         """For each example of a batch, one more than the highest class among the targets that are known by then."""
-        return self._known[self._arrived(index)].astype(np.int64)
+        return self._part(index, "known")
 
     def last_labels(self, index: int) -> NDArray[np.int64]:
         """For each example of a batch, the newest label that a learner has been given, in its inputs or to learn."""
-        arrived = self._arrived(index)
-        newest = self._newest[arrived if self.previous_label else np.full_like(arrived, arrived[0])].astype(np.int64)
-        return np.where(self.kind.grows & (self._known[arrived] == 0), -1, newest.clip(min=0))
+        return self._part(index, "last")
 
     def row_numbers(self, index: int) -> list[int]:
         """The number in the input of each example of a batch."""
@@ -153,13 +174,9 @@ class ExampleStream(BaseStream):
         return []
 
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
-        span = slice(index * self.steps, (index + 1) * self.steps)
-        inputs = self._inputs[span]
-        if self.previous_label:
-            arrived = self._arrived(index)
-            labels = label_inputs(self._newest[arrived], self._targets[arrived - 1] >= 0, len(self.vocabulary))
-            inputs = np.hstack([inputs, labels])
-        return torch.tensor(inputs)[:, None], torch.from_numpy(self._targets[span].astype(np.int64))[:, None]
+        return torch.from_numpy(self._part(index, "inputs").copy()), torch.from_numpy(
+            self._part(index, "targets").copy()
+        )
 
     def _identity(self, tokens: int) -> Iterator[bytes]:
         contexts = self.classes[: self._contexts[:tokens].max(initial=0) + 1]

@@ -19,8 +19,11 @@ import pandas as pd
 
 from ..config.parameters import PARAMETERS, Config
 from ..config.presets import BUILT_IN
+from .concepts import concept_names
 from ..errors import GltmnError, InputError
 from ..runs.folder import ModelRun, model_runs, read_json, write_json
+from ..runs.logs import checksum
+from ..runs.predictions import FILES
 
 if TYPE_CHECKING:
     from gltmn.data.batches import BaseStream
@@ -60,7 +63,14 @@ def _stored(model: ModelRun, quote: str) -> dict[str, Any]:
 
 def holds_too_much(folder: Path) -> bool:
     """Whether a run folder, or the results that it has set aside, holds words that its choice does not allow."""
-    return any(_excess(one, quote_of(folder)) for one in (folder, *folder.glob("previous/*/")))
+    quote = quote_of(folder)
+    return any(_excess(one, quote) or _predictions(one, quote) for one in (folder, *folder.glob("previous/*/")))
+
+
+def _predictions(folder: Path, quote: str) -> list[Path]:
+    """The files of predictions that `quote` does not allow."""
+    models = model_runs(folder) if quote == "none" else []
+    return [model.path / name for model in models for name in FILES if (model.path / name).exists()]
 
 
 def _excess(folder: Path, quote: str) -> list[ModelRun]:
@@ -87,6 +97,7 @@ def read_again(model: ModelRun) -> "BaseStream | None":
             stream = make_stream(Config(**{name: given[name] for name in given if name in PARAMETERS} | places))
             if not stream.change_since(config):
                 return stream
+            return next((one for one in stream.former() if not one.change_since(config)), None)
     return None
 
 # %% ../../nbs/documents/05_quotes.ipynb #18723b4b
@@ -131,10 +142,27 @@ def _quotes(models: Sequence[ModelRun], stream: Any, quote: str) -> list[dict[st
     return found
 
 
+def _add_names(models: Sequence[ModelRun], quote: str, stream: Any) -> None:
+    """Write the `quotes.json` of a table's finished `models`."""
+    described = {m: checksum(path) for m in models if (path := m.path / "concepts.json").exists()}
+    for model, identity in described.items() if quote != "none" else ():
+        if [_stored(model, quote).get(name) for name in ("quote", "of")] == [quote, identity]:
+            continue
+        if not (stream := stream or read_again(model)):
+            return
+        if not stream.change_since(model.config):
+            about, private = {"rules": _RULES, "of": identity}, not _is_built_in(model)
+            quotes = about | {"quote": "words"} | concept_names(model, stream, public=private)
+            if quote == "documents":
+                quotes = about | {"quote": quote, "public": quotes} | concept_names(model, stream, public=False)
+            write_json(model.path / "quotes.json", quotes)
+
+
 def _add(folder: Path, quote: str, stream: "BaseStream | None") -> None:
     """Write what `quote` allows, where it is missing or out of date."""
     if not (finished := [model for model in model_runs(folder) if model.finished]):
         return
+    _add_names(finished, quote, stream)
     latest, stale = max(finished, key=lambda model: model.config["stream_tokens"]), []
     for model in finished if quote != "none" and all(map(find_spec, ("wordfreq", "scipy"))) else ():
         if (model.path / "documents.csv").exists() and model.config["corpus_hash"] == latest.config["corpus_hash"]:
@@ -157,8 +185,10 @@ def _remove(folder: Path, quote: str) -> None:
     """Take out of one run folder whatever `quote` does not allow."""
     models, was = model_runs(folder), quote_of(folder) if (folder / "quote.json").exists() else "documents"
     excess = _excess(folder, quote)
-    if excess or (LEVELS.index(quote) < LEVELS.index(was) and any(model.kind.has_documents for model in models)):
+    if excess or (LEVELS.index(quote) < LEVELS.index(was) and any(model.kind.grows for model in models)):
         (folder / "report.html").unlink(missing_ok=True)
+    for path in _predictions(folder, quote):
+        path.unlink()
     if quote != "documents" and not (models and all(map(_is_built_in, models))):
         (folder / "text.json").unlink(missing_ok=True)
     for model in excess:

@@ -119,7 +119,7 @@ def learn_by_token(
             if checked or index == start:
                 check_form(log_p, (*targets.shape, len(stream.vocabulary)))
 
-            whole = stream.kind.of_text or bool(batch.targets.min() >= 0)
+            whole = stream.kind.of_text or batch.targets.numpy().min() >= 0
             losses = -log_p.detach().gather(2, (targets if whole else targets.clamp(min=0))[..., None])[..., 0]
             losses = losses if whole else losses[targets >= 0]
             loss = losses.mean().item()

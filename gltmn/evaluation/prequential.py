@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -25,7 +26,7 @@ class Guesses(NamedTuple):
 
 def guess(log_p: Tensor, known: NDArray[np.int64] | None = None) -> Guesses:
     """The likeliest classes under `log_p` [examples, 1, classes], each among the first so many that are `known`."""
-    scores = log_p.detach()[:, 0].double().cpu().numpy()
+    scores = log_p.detach().to("cpu", torch.float64).numpy()[:, 0]
     if known is not None and known[0] < scores.shape[1]:
         allowed = np.arange(scores.shape[1]) < np.maximum(known, 1)[:, None]
         scores = np.where(allowed, scores.clip(min=-1e300), -np.inf)

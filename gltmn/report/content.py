@@ -42,7 +42,8 @@ def _batches(model: ModelRun) -> str:
         return f"{size}{f' of {classes}' if model.classes else ''}, in a stream that was built in Python."
     source = "" if config["corpus_in_memory"] else f" of the corpus {config['corpus']}"
     if kind.grows:
-        return f"{size}{source}, with {counted(config['vocabulary_size'], 'value')} of {config['target_field']}."
+        late = f" Each target comes {counted(delay, 'row')} late." if (delay := config["label_delay"]) else ""
+        return f"{size}{source}, with {counted(config['vocabulary_size'], 'value')} of {config['target_field']}.{late}"
     layout = f"in {config['fragments']} fragments of {classes} with a mean length of {config['lam']:,}"
     if schedule := config["schedule"]:
         layout = f"in {classes} on the schedule {textwrap.shorten(schedule.replace(',', ', '), 200, placeholder=' …')}"

@@ -15,6 +15,7 @@ from typing import Any
 from ..analysis.colours import same_colours
 from ..analysis.compute import plot_compute
 from ..analysis.recovery import plot_recovery
+from ..config.kinds import TABLE
 from ..config.parameters import read_parameter
 from ..core.progress import warn
 from ..documents.quotes import LEVELS, holds_too_much, quote_of, quotes_of, set_quote
@@ -48,7 +49,16 @@ _QUOTING = {
 }
 
 
+_QUOTING_ROWS = {
+    "none": "No cell of the table is in this report: classes and categories are numbered as they first appear.",
+    "words": "Of the table's cells, this report shows only the classes, and common categories in ordinary words.",
+    "documents": "This report shows the table's classes, and any category that sets a context apart.",
+}
+
+
 def _quoting(run: Run) -> str:
+    if run.kind is TABLE:
+        return _QUOTING_ROWS[quote_of(run.path)]
     if not run.kind.has_documents:
         return ""
     quote, stored = quote_of(run.path), {quotes_of(model)["quote"] for model in run.models.values()}

@@ -16,6 +16,7 @@ from IPython.display import HTML
 
 from ..analysis.cache import plot_cache
 from ..analysis.compute import plot_compute
+from ..analysis.concepts import comings_and_goings, describe_concepts, main_tracker
 from ..analysis.contexts import adjusted_rand, adjusted_rand_hindsight, describe_contexts, plot_contexts
 from ..analysis.documents import baseline_of, plot_bits, plot_gain, surprising_documents
 from ..analysis.forgetting import plot_forgetting
@@ -24,7 +25,7 @@ from ..analysis.names import counted
 from ..analysis.recovery import plot_accuracy, plot_recovery, plot_stream
 from ..analysis.style import NothingToShow, column_width, svg_address
 from ..analysis.tasks import plot_anytime, plot_matrix
-from ..analysis.visits import context_visits, plot_visits, rose_and_faded, zoom_visits
+from ..analysis.visits import context_visits, plot_visits, rose_and_faded, row_runs, zoom_visits
 from gltmn.analysis.weights import (
     cluster_fragments,
     fragment_weights,
@@ -32,6 +33,7 @@ from gltmn.analysis.weights import (
     plot_service,
     plot_weights,
 )
+from ..documents.concepts import concepts_of
 from ..documents.updates import main_model, named_contexts
 from ..runs.folder import ModelRun, Run
 from ..runs.numbering import has_hindsight
@@ -163,21 +165,37 @@ def _surprises(model: ModelRun) -> Panel:
 
 # %% ../../nbs/report/02_panels.ipynb #993e6e2f
 def best_tracker(run: Run) -> ModelRun | None:
-    """The model whose contexts are shown, if the run is of documents and any has contexts."""
+    """The model whose contexts are shown on a timeline, if the run has one and any model has contexts."""
+    if "concepts" in run.kind.sections:
+        with suppress(NothingToShow):
+            return tracker if (tracker := main_tracker(run)) and len(row_runs(tracker)) else None
     return model if run.kind.has_documents and (model := main_model(run)).has_contexts else None
+
+
+def _how_they_differ(model: ModelRun) -> str:
+    found = list(concepts_of(model)["contexts"].values())
+    if len(found) < 2:
+        return ""
+    rules = {str([(one["column"], one.get("values"), one.get("class")) for one in own["deciding"]]) for own in found}
+    if any(own["apart"] for own in found):
+        return f" They differ in their features{', and in how those decide the class' if len(rules) > 1 else ''}."
+    return " Their features look alike: what differs is how the features decide the class."
 
 
 def describe_visits(model: ModelRun) -> str:
     """How many contexts there are, how many recur, and how well they match any labels."""
     table = context_visits(model).sort_values("share", ascending=False, kind="stable")
-    found, visits = f"{model.name} put every document in one context.", table["visits"]
+    noun = "document" if model.kind.has_documents else "row"
+    found, visits = f"{model.name} put every {noun} in one context.", table["visits"]
     if len(table) > 1:
         recurring = "all" if (visits > 1).all() else (visits > 1).sum() or "none"
         found = f"{model.name} found {len(table):,} contexts, and the stream returns to {recurring} of them."
         found = f"In hindsight, {found}" if has_hindsight(model) else found
         if strays := (visits == 0).sum():
-            found += f" Only stray documents are in {strays:,} of them."
-        if table["words"].map(len).any():
+            found += f" Only stray {noun}s are in {strays:,} of them."
+        if not model.kind.has_documents:
+            found += _how_they_differ(model)
+        elif table["words"].map(len).any():
             found += f" From the largest, they are {named_contexts(model, table.index.tolist())}."
     if len(model.classes) > 1:
         score = f"{adjusted_rand(model):.2f} online, as it read"
@@ -188,8 +206,52 @@ def describe_visits(model: ModelRun) -> str:
     return found
 
 
+def _concepts(model: ModelRun) -> Panel:
+    table, when = describe_concepts(model), "seen" if concepts_of(model)["times"] else "row"
+    shown = table[table["share"].rank(ascending=False, method="first") <= _MOST_ROWS].reset_index()
+    columns, caption = {"context": ("Context", "")}, "A visit is a stretch of rows; a stray few do not count."
+    if "decides" in shown:
+        columns["decides"] = ("What decides the class", "")
+        caption = (
+            "Two concepts may have the very same rows, and differ only in how the features decide the class. So each "
+            "has the columns that tell most about the class there, strongest first and each taken alone. "
+            f"This is hindsight. {caption}"
+        )
+        if shown["differs"].any():
+            columns["differs"] = ("What else sets it apart", "")
+        elif len(shown) > 1:
+            caption += " No feature or class is clearly more common in one context than in the others."
+    columns |= {"visits": ("Visits", ","), "share": ("Share of rows", ".1%")}
+    if len(shown) < len(table):
+        caption += f" These are the largest {len(shown)} of {len(table):,} contexts."
+    return Panel(caption, table=_spelt(shown, columns | {"first": (f"First {when}", ""), "last": (f"Last {when}", "")}))
+
+
+def _comings(model: ModelRun) -> Panel:
+    table, when = comings_and_goings(model), "" if concepts_of(model)["times"] else " row"
+    shown = table.loc[table.index[table["event"] == "began"][:_MOST_ROWS].union(table.index[-_MOST_ROWS:])]
+    caption = "When each context began, left and came back."
+    if len(shown) < len(table):
+        caption += f" Of {len(table):,} visits, these are the beginnings and the latest {_MOST_ROWS}."
+    columns = {"first": (f"From{when}", ""), "last": (f"To{when}", ""), "context": ("Context", "")}
+    return Panel(caption, table=_spelt(shown, columns | {"event": ("It", ""), "rows": ("Rows", ",")}))
+
+
+def _concept_sections(run: Run) -> dict[str, list[Panel]]:
+    if tracker := best_tracker(run):
+        return {f"The contexts of {tracker.name}": context_panels(tracker)}
+    return {"Contexts": [Panel(nothing="No model in this run tracks contexts. gltmn-hybrid and gltmn-recall do.")]}
+
+
 def context_panels(model: ModelRun) -> list[Panel]:
-    """The timeline and the table of the contexts in a stream of documents."""
+    """The timeline and the tables of the contexts in a stream of documents or of examples."""
+    if not model.kind.has_documents:
+        caption = (
+            "A lane for each context that the model believed as it read, with no labels. Each bar after a lane's first "
+            "is a return: a recurring concept. A table's lanes are named by the columns that matter most in them."
+        )
+        timeline = replace(panel(plot_visits, model), caption=caption, chart=zoom_visits(model).to_json())
+        return [timeline, _concepts(model), _comings(model)]
     return [replace(panel(plot_visits, model), chart=zoom_visits(model).to_json()), _visits(model)]
 
 
@@ -240,7 +302,7 @@ def _inside(run: Run) -> dict[str, list[Panel]]:
         recalling = best_tracker(run) or recalling
         about = "".join(f" {describe_contexts(model)}" for model in models if model.has_contexts)
         found = panel(plot_contexts, recalling, more=about)
-        heading = f"The contexts of {recalling.name}{', against the labels' if run.kind.has_documents else ''}"
+        heading = f"The contexts of {recalling.name}{', against the labels' if best_tracker(run) else ''}"
         sections[heading] = [found, *(_memory_panels(recalling) if recalling.has_weights else [])]
     return sections
 
@@ -257,7 +319,7 @@ def _label_sections(run: Run) -> dict[str, list[Panel]]:
     first, found = run.first, dict[str, list[Panel]]()
     if not first.classes:
         cycling = [model for model in run.models.values() if model.has_memory and not model.has_contexts]
-        if cycling and shown_by_batch(first):
+        if cycling and shown_by_batch(first) and not ("concepts" in run.kind.sections and best_tracker(run)):
             found[f"The short-term and long-term memory of {cycling[0].name}"] = _memory_panels(cycling[0])
         return found
     found["Recovery after a switch"] = [panel(plot_recovery, run.models)]
@@ -280,6 +342,7 @@ def _label_sections(run: Run) -> dict[str, list[Panel]]:
 # %% ../../nbs/report/02_panels.ipynb #fe71d987
 _SECTIONS = {
     "documents": _document_sections,
+    "concepts": _concept_sections,
     "accuracy": _accuracy_sections,
     "test": _test_sections,
     "labels": _label_sections,

@@ -53,6 +53,9 @@ def _as_list(value: Any) -> Any:
     return value.tolist()
 
 
+_encode = json.JSONEncoder(default=_as_list).encode
+
+
 class Logs:
     """The `.jsonl` files of `folder`, cut back to a checkpoint's `position`."""
 
@@ -73,7 +76,7 @@ class Logs:
         if name not in self.files:
             self._open(name, 0)
         if entry is not None:
-            self.files[name].write(line := json.dumps(entry, default=_as_list).encode() + b"\n")
+            self.files[name].write(line := _encode(entry).encode() + b"\n")
             self.files[name].flush()
             self.checksums[name] = zlib.crc32(line, self.checksums[name])
 

@@ -42,17 +42,21 @@ class PredictionLog(Logs):
 
     def add(self, stream: "ExampleStream", index: int, guesses: "Guesses") -> None:
         entry = {"start": index * stream.steps, "row": stream.row_numbers(index), "time": stream.row_times(index)}
-        parts = np.nan_to_num(1e4 * guesses.probability).round().astype(int)
+        parts = np.fmax(1e4 * guesses.probability + 0.5, 0).astype(int)  # and 0 for NaN
         self.append("predictions", entry | {"predicted": guesses.predicted.tolist(), "in_10000": parts.tolist()})
 
 # %% ../../nbs/runs/12_predictions.ipynb #b2b42ada
-def row_contexts(model: ModelRun) -> NDArray[np.int32]:
-    """The context of each example, in the stream's order. The log is read a line at a time."""
+def row_contexts(model: ModelRun) -> NDArray[np.int32] | None:
+    """The context of each example in the stream's order, if the model logs that. The log is read a line at a time."""
+    if not model.has_contexts:
+        return None
     heard, merges = array("i"), []
     with (model.path / "contexts.jsonl").open("rb") as log:
-        for entry in map(json.loads, log):
-            heard.extend(entry["heard"])
+        for entry in (entry for entry in map(json.loads, log) if isinstance(entry, dict)):
+            heard.extend(entry.get("heard", ()))
             merges += [entry["merged"]] if "merged" in entry else []
+    if len(heard) != model.config["stream_tokens"]:
+        return None
     ids, survivors = np.frombuffer(heard, np.int32), surviving_contexts(merges)
     numbers: NDArray[np.int32] = np.array([survivors.get(one, one) for one in range(ids.max() + 1)], np.int32)
     return numbers[ids]
@@ -68,7 +72,7 @@ def class_cell(name: str) -> str:
 def _rows(model: ModelRun, stream: "ExampleStream") -> Iterator[Iterator[tuple[Any, ...]]]:
     names = np.array([*map(class_cell, stream.vocabulary.tokens), ""], object)
     shares = np.array([*(f"{parts / 1e4:g}" for parts in range(10_001)), ""], object)
-    contexts = row_contexts(model) if model.has_contexts else None
+    contexts = row_contexts(model)
     with (model.path / "predictions.jsonl").open("rb") as log:
         while entries := list(map(json.loads, islice(log, _LINES))):
             row, time, predicted, parts = (

@@ -43,7 +43,7 @@ class RawRows:
         self.names = dict[str, None]()  # of the other columns, in the order of the input
         self.marks = dict[str, set[str]]()  # the decimal marks that each column's numbers need
         self.commas = dict[str, str]()  # for a column, a number in it that has a comma
-        labels, times = array("h"), array("q")
+        labels, times, self._numbers = array("h"), array("q"), array("I")
         self._spool = Spool(self._pieces(records, labels, times))
         self.labels = np.frombuffer(labels, np.int16)
         self.times = np.frombuffer(times, np.int64) if times else np.broadcast_to(np.int64(0), len(labels))
@@ -68,6 +68,7 @@ class RawRows:
             for name in dict.fromkeys(names):
                 if self.label_names.setdefault(name, len(self.label_names)) >= MOST_CLASSES:
                     raise InputError(f"label_field has over {MOST_CLASSES:,} classes.")
+            self._numbers.extend(numbers)
             labels.extend(map(self.label_names.__getitem__, names))
             times.extend(moments if records.settings.time_field else ())
             cells = {name: [row.get(name, "") for row in others] for name in dict.fromkeys(chain.from_iterable(others))}
@@ -97,7 +98,7 @@ class RawRows:
 
     def numbers(self, indices: Sequence[int]) -> list[int]:
         """The numbers in the input of the rows at these `indices`."""
-        return [self._block(index // BLOCK).numbers[index % BLOCK] for index in indices]
+        return list(map(self._numbers.__getitem__, indices))
 
     def row(self, index: int) -> tuple[int, str, dict[str, str]]:
         """A row's number in the input, its target, and its other cells."""
