@@ -41,7 +41,8 @@ from .models.registry import ALL, SPEC_PARAMETERS, Entry, built_in_models, find,
 
 # %% ../nbs/03_catalogue.ipynb #e893b652
 _BUILT_IN = (
-    "models.gltmn", "models.lstm", "models.independent", "models.replay", "models.recall", "models.distil",
+    "models.gltmn", "models.lstm", "models.independent", "models.replay", "models.recall",
+    "models.tables", "models.distil",
     "baselines.ewc", "baselines.der", "baselines.moe", "baselines.last_label", "baselines.majority",
     "pretrained.lora", "pretrained.corrections", "pretrained.recall",
 )  # fmt: skip
@@ -136,6 +137,7 @@ class Model:
     def spec(self, vocabulary: int) -> ModuleSpec:
         sizes = {name: self.values[name] for name in (*SPEC_PARAMETERS, "rows", "steps", "seed", "level")}
         sizes |= {"features": self.features, "previous_label": self.previous_label}
+        sizes |= {"label_delay": self.values["label_delay"]}
         return ModuleSpec(vocabulary, **sizes, device=pick_device(self.values["device"]))
 
     def _call(self, function: Callable[..., Any], vocabulary: int, classes: int, **facts: Any) -> Any:

@@ -38,6 +38,7 @@ class ModuleSpec:
     level: str = "char"
     features: tuple[int, ...] = ()  # the shape of one input, in a stream of examples; a token has none
     previous_label: bool = False  # whether an example's last `vocabulary` inputs are the newest known label
+    label_delay: int = 0  # by how many rows targets come late, so that this label is an older row's
 
     @property
     def examples(self) -> bool:
@@ -86,6 +87,10 @@ class Expert(Part, ABC):
 
     def restart(self) -> None:
         """Clear that state."""
+
+    def offspring(self) -> Self:
+        """What a new context that `inherits` starts with."""
+        return self.copy()
 
     def __len__(self) -> int:
         """How many predictions it makes. If there are several, they are on a further, first axis."""

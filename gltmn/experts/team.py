@@ -65,7 +65,7 @@ class Plain(Modules):
         self.expert.freeze(not modules)
 
     def inherit(self, parent: Self) -> None:
-        self.expert = parent.expert.copy()
+        self.expert = parent.expert.offspring()
 
     def advance(self) -> None:
         self.expert.advance()

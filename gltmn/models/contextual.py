@@ -19,7 +19,7 @@ from ..experts.checks import check_inputs, checked_targets
 from ..experts.interface import Expert, Modules, ModuleSpec
 from ..experts.network import make_expert
 from ..experts.team import as_modules, describe
-from ..kernels.jit import Doubles
+from ..kernels.jit import Doubles, Floats
 from ..mixers.interface import Mixer
 from ..mixers.weights import UnitWeight
 from .learner import Ensemble, MemoryState, NeuralLearner
@@ -48,6 +48,7 @@ class Contextual(NeuralLearner):
         else:
             self.routing = Averaging(mixer) if mixer.per_context else Switching(mixer)
         self.likeliest_contexts, self.note = list[int](), dict[str, Any]()
+        tracker.ask = self._ask if self.routing.answers else None
         self._start()
 
     def _as_modules(self, experts: Sequence[Expert]) -> list[Modules]:
@@ -65,6 +66,9 @@ class Contextual(NeuralLearner):
                 new.inherit(old)
         context = self.routing.open(self.shared, own, None if parent is None else self.contexts[parent])
         self.own[slot : slot + 1], self.contexts[slot : slot + 1] = [own], [context]
+
+    def _ask(self, slot: int, x: Floats | None) -> Floats:
+        return self.routing.ask(self.contexts[slot], x)
 
     def _predict(self, beliefs: Doubles) -> Tensor:
         self._beliefs, self._log_p = beliefs, self.routing.predict(self.contexts, beliefs, self.tracker.ids)
@@ -91,6 +95,7 @@ class Contextual(NeuralLearner):
             asked.append(slot)
             return -self._alone(slot).gather(-1, targets[..., None]).mean().item()
 
+        self.tracker.observe(targets)
         slot, changes = self.tracker.settle(loss, self.when_full)
         self.note = {"heard": self.likeliest_contexts, "context": int(self.tracker.ids[slot]), "place": slot}
         for opened, parent in changes.opened:
@@ -103,7 +108,12 @@ class Contextual(NeuralLearner):
         if asked:
             self._beliefs = 0 * self._beliefs if changes.opened else self._beliefs  # a slot may have a new context
             self._alone(slot)
-        self.routing.learn(targets, self.contexts[slot])
+        if changes.lessons is None or not self.routing.takes_lessons:
+            self.routing.learn(targets, self.contexts[slot])
+            return
+        self.routing.learn_shared(targets)
+        for owner, lesson in changes.lessons_by_slot(self.tracker.ids):
+            self.routing.teach(self.contexts[owner], lesson.inputs, lesson.targets)
 
     def advance(self, targets: Tensor) -> None:
         slot = self.tracker.likeliest()

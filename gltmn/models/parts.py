@@ -20,10 +20,12 @@ from ..core.seeding import seeded
 from ..errors import InputError
 from ..experts.bank import Bank
 from ..experts.compiled_bank import lstms
+from ..experts.forest import Forest
 from ..experts.interface import Modules, ModuleSpec
 from ..experts.mixed import MixedExperts
 from ..experts.network import Kind, make_expert
 from ..experts.ngram import NGram
+from ..experts.perceptron import Perceptron
 from ..experts.recurrent import GRU, LSTM, MLP
 from ..experts.team import as_modules
 from ..experts.transformer import Transformer
@@ -34,6 +36,7 @@ from .cache import Cached
 from .learner import NeuralLearner
 from .memory import POLICIES, Memory
 from .registry import SPEC_PARAMETERS, find
+from ..trackers.concepts import ConceptTracker
 from ..trackers.interface import Tracker
 from ..trackers.loss import LossTracker
 from ..trackers.rows import BatchTracker
@@ -49,8 +52,22 @@ CONTEXTS = ("stm", "max_modules", "shared", "tracker", "when_full", "mixer")
 CACHE = ("cache_size", "cache_mode", "cache_theta", "cache_share")
 
 # %% ../../nbs/models/06_parts.ipynb #a8ca15e2
-KINDS: dict[str, Kind] = {"lstm": LSTM, "gru": GRU, "transformer": Transformer, "mlp": MLP, "ngram": NGram}
-TRACKERS = {"rows": BatchTracker, "text": StreamTracker, "loss": LossTracker, "single": Tracker}
+KINDS: dict[str, Kind] = {
+    "lstm": LSTM,
+    "gru": GRU,
+    "transformer": Transformer,
+    "mlp": MLP,
+    "ngram": NGram,
+    "perceptron": Perceptron,
+    "forest": Forest,
+}
+TRACKERS = {
+    "rows": BatchTracker,
+    "text": StreamTracker,
+    "loss": LossTracker,
+    "concepts": ConceptTracker,
+    "single": Tracker,
+}
 MIXERS = {"auto": None, "mean": Mean, "gate": LSTMGate}
 NAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "modules": ("module", KINDS),

@@ -17,7 +17,7 @@ from torch import Tensor
 from ..core.state import State, flatten, unflatten
 from ..experts.interface import Modules
 from ..experts.team import Team
-from ..kernels.jit import Doubles, Integers
+from ..kernels.jit import Doubles, Floats, Integers
 from ..mixers.interface import Mixer, Opinions, mixed, used_weights
 from ..mixers.weights import combine
 from .learner import NeuralLearner, innermost
@@ -32,6 +32,7 @@ class Routing(ABC, Generic[Context]):
     """Runs the contexts' experts for a `mixer`."""
 
     weighs = True  # whether the experts have weights to log
+    takes_lessons = answers = False  # whether it has `teach`, and `ask`, for a tracker that uses them
 
     def __init__(self, mixer: Mixer) -> None:
         self.mixer = mixer
@@ -49,6 +50,18 @@ class Routing(ABC, Generic[Context]):
     @abstractmethod
     def predict(self, contexts: Sequence[Context], beliefs: Doubles, ids: Integers) -> Tensor:
         """Log-probabilities, under these `beliefs` [steps, slots]. It may be asked again, under others."""
+
+    def ask(self, context: Context, x: Floats | None) -> Floats:
+        """The probabilities that a `context`'s own experts give to flat rows `x`, or else to the batch."""
+        raise NotImplementedError
+
+    def teach(self, context: Context, x: Floats, targets: Integers) -> None:
+        """Let those experts learn these rows."""
+        raise NotImplementedError
+
+    def learn_shared(self, targets: Tensor) -> None:
+        """Learn from the last prediction, but leave every context's own experts as they are."""
+        raise NotImplementedError
 
     def used(self) -> dict[int, list[float]]:
         """The experts' mean weights in the last prediction, for each slot that took part."""
