@@ -194,6 +194,7 @@ def findings(models: Mapping[str, ModelRun]) -> list[str]:
         if len(best) == 1:
             lead = lead.replace(f", and {best[0]} has", ", and has")
         if honest := _against_trivial(models, main):
+            pairs = [(new, old) for new, old in pairs if old not in _TRIVIAL or not models[new].model["built_in"]]
             rest = (_standing(metric, _values(models, metric)) for metric in metrics[1:])
             sentences += [honest, *(f"{standing}." for standing in rest if standing)]
         else:

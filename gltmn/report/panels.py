@@ -233,8 +233,9 @@ def _comings(model: ModelRun) -> Panel:
     caption = "When each context began, left and came back."
     if len(shown) < len(table):
         caption += f" Of {len(table):,} visits, these are the beginnings and the latest {_MOST_ROWS}."
-    columns = {"first": (f"From{when}", ""), "last": (f"To{when}", ""), "context": ("Context", "")}
-    return Panel(caption, table=_spelt(shown, columns | {"event": ("It", ""), "rows": ("Rows", ",")}))
+    columns = {"event": ("Context", ""), "first": (f"From{when}", ""), "last": (f"To{when}", ""), "rows": ("Rows", ",")}
+    events = [f"{context} {event}".replace(" ", "\u00a0") for context, event in shown[["context", "event"]].to_numpy()]
+    return Panel(caption, table=_spelt(shown.assign(event=events), columns))
 
 
 def _concept_sections(run: Run) -> dict[str, list[Panel]]:

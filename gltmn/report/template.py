@@ -87,7 +87,7 @@ _MACROS = """
 {% macro listing(columns) %}
 {% set usual = "text" if "Difference" in columns else "" %}
 {% set styles = {"Label": "text", "Words that mark it": "text prose", "Begins": "text prose",
-                 "Rose": "text terms", "Faded": "text terms", "It": "text",
+                 "Rose": "text terms", "Faded": "text terms",
                  "What decides the class": "text prose", "What else sets it apart": "text prose"} %}
 {% set rows = columns.values() | first | length %}
 <div class="wide listing{{ ' long' if rows > 30 }}" tabindex="0"><table>
