@@ -23,7 +23,7 @@ from .data.batches import BaseStream, Batch, GrowingStream
 from .data.documents import DocumentStream
 from .data.examples import ExampleStream
 from .data.table import TableStream
-from .documents.concepts import write_concepts
+from .documents.concepts import Profile, write_concepts
 from .documents.quotes import quote_of
 from .documents.scores import Pieces, write_documents
 from .errors import DivergedError, GltmnError, InputError
@@ -72,6 +72,9 @@ class _Journal(ExitStack):
         self.pieces = Pieces(stream, start) if isinstance(stream, DocumentStream) else None
         self.logs = self.enter_context(closing(Logs(folder, position)))
         self.board = self.enter_context(closing(Board(folder, start))) if model.values["tensorboard"] else None
+        self.profile = (
+            Profile(stream.encoding.layout, position.get("profile")) if isinstance(stream, TableStream) else None
+        )
         self.tally: Tally | None = None
         self.predictions: PredictionLog | None = None
         if isinstance(stream, ExampleStream):
@@ -96,6 +99,8 @@ class _Journal(ExitStack):
             self.predictions.add(self.stream, index, step.guesses)
         for name, entry in _own_entries(self.learner, index, step).items():
             self.logs.append(name, entry)
+            if self.profile and name == "contexts" and isinstance(entry, dict) and "heard" in entry:
+                self.profile.add(step.batch.inputs.numpy()[:, 0], step.batch.targets.numpy()[:, 0], entry["heard"])
         if self.board and len(step.by_token):
             self.board.batch(index + 1, step.loss, step.batch.label)
         self.probe(index + 1)
@@ -103,6 +108,7 @@ class _Journal(ExitStack):
     def position(self) -> dict[str, Any]:
         """What a checkpoint must note."""
         position = self.logs.position() | ({"tally": self.tally.state()} if self.tally else {})
+        position |= {"profile": self.profile.state()} if self.profile else {}
         return position | ({"predictions": self.predictions.position()} if self.predictions else {})
 
 # %% ../nbs/06_recorder.ipynb #80adb8a4
@@ -201,6 +207,8 @@ def _steps(
             except GeneratorExit:  # asked to stop between two batches, so no work need be lost
                 save()
                 raise
+    if journal.profile and isinstance(stream, TableStream):
+        write_concepts(ModelRun(folder), stream, journal.profile)
     tested = journal.prober.metrics(ModelRun(folder).entries("tests")) if isinstance(journal.prober, Tester) else {}
     scores = merged(tested, journal.tally.metrics() if journal.tally else {})
     return scores | {"tokens_per_second": stream.tokens / position["seconds"]} | footprint(model, learner, stream)
@@ -223,8 +231,6 @@ def _finish(folder: Path, stream: BaseStream, measured: dict[str, Any]) -> None:
         write_predictions(ModelRun(folder), stream)
     if (folder / "probes.jsonl").exists():
         metrics = _with_probes(metrics, folder, stream)
-    if isinstance(stream, TableStream):
-        write_concepts(ModelRun(folder), stream)
     if isinstance(stream, DocumentStream):
         write_documents(folder, stream)
         files.append(folder / "documents.csv")
