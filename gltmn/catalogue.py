@@ -36,14 +36,15 @@ from .errors import InputError, unknown
 from .experts.interface import ModuleSpec
 from .models.cost import Cost, pick_device
 from .models.learner import Learner
-from .models.parts import CACHE, COUNTS, NAMED
+from .models.parts import CACHE, COUNTS, KINDS, NAMED
 from .models.registry import ALL, SPEC_PARAMETERS, Entry, built_in_models, find, registered
 
 # %% ../nbs/03_catalogue.ipynb #e893b652
 _BUILT_IN = (
-    "models.gltmn", "models.lstm", "models.independent", "models.replay", "models.recall",
-    "models.tables", "models.distil",
-    "baselines.ewc", "baselines.der", "baselines.moe", "baselines.last_label", "baselines.majority",
+    "models.gltmn", "models.lstm", "models.independent", "models.replay", "models.example_replay",
+    "models.recall", "models.tables", "models.images", "models.distil",
+    "baselines.ewc", "baselines.der", "baselines.er_ace", "baselines.least_squares",
+    "baselines.moe", "baselines.last_label", "baselines.majority",
     "pretrained.lora", "pretrained.corrections", "pretrained.recall",
 )  # fmt: skip
 for _module in _BUILT_IN:
@@ -97,6 +98,8 @@ def _reads(entry: Entry, values: Mapping[str, Any]) -> set[str]:
     reads = {*entry.reads, *(name for name in entry.needs(entry.build).values() if name not in own)}
     if entry.name.endswith("+cache"):
         reads |= {*CACHE}
+    if values["level"] == "class" and reads & {*SPEC_PARAMETERS}:  # which `usual_network` gets through the spec
+        reads |= {"modules"}
     if entry.built_in:
         kinds = set(part_names(values["modules"])) if "modules" in reads else set()
         reads -= {"damping"} if values["solver"] == "adam" else {"weight_steps", "weight_lr"}
@@ -138,6 +141,8 @@ class Model:
         sizes = {name: self.values[name] for name in (*SPEC_PARAMETERS, "rows", "steps", "seed", "level")}
         sizes |= {"features": self.features, "previous_label": self.previous_label}
         sizes |= {"label_delay": self.values["label_delay"]}
+        if self.values["level"] == "class" and "modules" in self.reads:
+            sizes["network"] = find("module", split_list(self.values["modules"])[0], KINDS)
         return ModuleSpec(vocabulary, **sizes, device=pick_device(self.values["device"]))
 
     def _call(self, function: Callable[..., Any], vocabulary: int, classes: int, **facts: Any) -> Any:

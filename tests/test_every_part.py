@@ -32,6 +32,8 @@ def documented():
 BUILT_IN = {f"{what} {name}": part for what, known in NAMED.values() for name, part in known.items() if part}
 REFUSED = {
     "module ngram": {"examples"},
+    "module cnn": {"rows"},
+    "module least-squares": {"rows"},
     "mixer gate": {"examples"},
     "tracker rows": {"examples"},
     "tracker text": {"rows", "examples"},
@@ -41,7 +43,8 @@ REFUSED = {
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_built_in_part_passes_the_suite(name):
     streams = ["rows", "examples", *["bytes"] * (name in ("module ngram", "tracker text"))]
-    refused = {stream for stream, outcome in check_part(BUILT_IN[name], streams).items() if outcome != "ok"}
+    outcomes = check_part(BUILT_IN[name], streams, **{"width": 20} if name == "module least-squares" else {})
+    refused = {stream for stream, outcome in outcomes.items() if outcome != "ok"}
     assert refused == REFUSED.get(name, set())
 
 
@@ -111,6 +114,7 @@ def test_each_tracker_works_with_each_expert_and_each_mixer_or_is_refused(stream
             with pytest.raises(InputError, match="tokens|one row"):
                 gltmn.build("gltmn-recall", **sizes, **parts)
         else:
+            parts |= {"modules": f"{kind}(width=20)"} if kind == "least-squares" else {}
             scores = train(gltmn.build("gltmn-recall", **sizes, **parts), list(zip(inputs, targets, strict=True)))
             assert 0 < min(scores) <= max(scores) < 6, parts
 

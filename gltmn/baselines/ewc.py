@@ -37,12 +37,16 @@ class EWC(NetworkLearner):
             )
         network = usual_network(spec)
         super().__init__(network, torch.optim.Adam(network.parameters(), spec.lr, fused=True), spec.clip)
-        self.strength, self.horizon, self.parameters = strength, horizon, list(network.parameters())
+        self.strength, self.horizon, self.parameters = (
+            strength,
+            horizon,
+            [p for p in network.parameters() if p.requires_grad],
+        )
         self.fisher = [torch.zeros_like(value) for value in self.parameters]
         self.anchors = [value.detach().clone() for value in self.parameters]
 
     def extra_loss(self, loss: Tensor) -> Tensor | float:
-        self.gradients = torch.autograd.grad(loss, self.parameters, retain_graph=True)
+        self.gradients = torch.autograd.grad(loss, self.parameters, retain_graph=True, materialize_grads=True)
         parts = zip(self.fisher, self.parameters, self.anchors, strict=True)
         return self.strength / 2 * sum((fisher * (value - anchor).square()).sum() for fisher, value, anchor in parts)
 

@@ -60,12 +60,18 @@ EXAMPLES = StreamKind(
     label="context",
     of_text=False,
 )
-DIGITS = replace(EXAMPLES, name="digits", sections=("accuracy", "labels"), in_fragments=True)
+DIGITS = replace(
+    EXAMPLES,
+    name="digits",
+    models="last-label,network,replay,gltmn,gltmn-recall,gltmn-hybrid",
+    sections=("accuracy", "labels"),
+    in_fragments=True,
+)
 TABLE = replace(EXAMPLES, name="table", grows=True)
 TESTED = replace(
     EXAMPLES,
     name="tested",
-    models="network,replay,gltmn",
+    models="network,replay,er-ace,least-squares,gltmn-hybrid",
     metric="final_accuracy",
     sections=("test", "accuracy"),
     has_test=True,

@@ -122,7 +122,7 @@ class StreamParameters:
 # %% ../../nbs/config/04_parameters.ipynb #2bb5fcd4
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ModelParameters:
-    modules: Names = _parameter("kinds of module in a mixture, assigned in turn: lstm, gru, transformer, ngram, mlp")
+    modules: Names = _parameter("kinds of module, in turn: lstm, gru, transformer, ngram, mlp, cnn or least-squares")
     embedding: Size = _parameter("embedding size")
     hidden: Size = _parameter("hidden units of a module")
     large_hidden: Size = _parameter("hidden units of a large baseline")
@@ -160,7 +160,7 @@ class ModelParameters:
     ngram_entries: Annotated[Size, Field(ge=10_000)] = _parameter(
         "size limit of an n-gram model, at about 40 bytes an entry", 4_000_000
     )
-    reservoir: Size = _parameter("past batches kept for replay", 1000)
+    reservoir: Size = _parameter("past batches kept for replay; on examples, past examples", 1000)
     replays: Annotated[Size, Field(le=10_000)] = _parameter("old batches replayed after each new one")
     # Adapters
     dtype: Literal["float32", "bfloat16"] = _parameter("backbone: type of its weights, float32 or bfloat16", "float32")

@@ -8,7 +8,8 @@ __all__ = ['ModuleSpec', 'uniform', 'Expert', 'Feedback', 'Modules']
 # %% ../../nbs/experts/00_interface.ipynb #b93eb6b4
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -39,6 +40,7 @@ class ModuleSpec:
     features: tuple[int, ...] = ()  # the shape of one input, in a stream of examples; a token has none
     previous_label: bool = False  # whether an example's last `vocabulary` inputs are the newest known label
     label_delay: int = 0  # by how many rows targets come late, so that this label is an older row's
+    network: Callable[..., Any] | None = field(default=None, repr=False)  # on examples, the kind that `modules` names
 
     @property
     def examples(self) -> bool:

@@ -54,9 +54,14 @@ class LeastSquares(Expert):
         return self.sharpness * (self.features(self._inputs) @ self.weights).view(*inputs.shape[:2], -1)
 
     def learn(self, targets: Any) -> None:
+        self.fit(self._inputs, targets)
+
+    def fit(self, inputs: Any, targets: Any) -> None:
+        """Learn any flat `inputs` [examples, values], with no prediction first."""
+        inputs = torch.as_tensor(inputs, device=self.root.device)
         if not self.counts.any():
-            self.mean, self.spread = self._inputs.mean().item(), self._inputs.std(correction=0).item() or 1.0
-        features = self.features(self._inputs)
+            self.mean, self.spread = inputs.mean().item(), inputs.std(correction=0).item() or 1.0
+        features = self.features(inputs)
         right = one_hot(torch.as_tensor(targets, device=features.device).flatten(), len(self.counts))
         whitened, identity = features @ self.root, torch.eye(len(features), device=features.device)  # F and I
         factor = torch.linalg.cholesky(identity + whitened @ whitened.T)

@@ -11,6 +11,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from ..errors import InputError
 from .interface import ModuleSpec
 
 # %% ../../nbs/experts/01_recurrent.ipynb #8f2b2e42
@@ -73,5 +74,10 @@ class MLP(nn.Module):
 
 
 def usual_network(spec: ModuleSpec) -> nn.Module:
-    """An LSTM for text, or an MLP for examples, on the spec's device."""
-    return (MLP if spec.examples else LSTM)(spec).to(spec.device)
+    """An LSTM for text, or for examples the network that `modules` names, on the spec's device."""
+    network = (spec.network or (MLP if spec.examples else LSTM))(spec)
+    if not isinstance(network, nn.Module):
+        raise InputError(
+            f"This model trains one network, and modules names a {type(network).__name__}, which is not one."
+        )
+    return network.to(spec.device)

@@ -68,6 +68,6 @@ def ngram(spec: ModuleSpec, p: Parameters) -> Product:
     return Product(counts(spec, p), Unchanged())
 
 
-model("network", about="one MLP alone", reads=READS, cost=estimate, baselines=["last-label"], streams=["examples"])(
+model("network", about="one network alone", reads=READS, cost=estimate, baselines=["last-label"], streams=["examples"])(
     one_network
 )

@@ -20,8 +20,10 @@ from ..core.seeding import seeded
 from ..errors import InputError
 from ..experts.bank import Bank
 from ..experts.compiled_bank import lstms
+from ..experts.convolutional import CNN
 from ..experts.forest import Forest
 from ..experts.interface import Modules, ModuleSpec
+from ..experts.least_squares import LeastSquares
 from ..experts.mixed import MixedExperts
 from ..experts.network import Kind, make_expert
 from ..experts.ngram import NGram
@@ -60,6 +62,8 @@ KINDS: dict[str, Kind] = {
     "ngram": NGram,
     "perceptron": Perceptron,
     "forest": Forest,
+    "cnn": CNN,
+    "least-squares": LeastSquares,
 }
 TRACKERS = {
     "rows": BatchTracker,
@@ -94,7 +98,7 @@ def module(spec: ModuleSpec, kind: Kind, seed: int) -> Modules:
 
 
 def usual_module(spec: ModuleSpec, label: int = 0) -> Modules:
-    return module(spec, MLP if spec.examples else LSTM, seeds(spec, label)[0])
+    return module(spec, spec.network or (MLP if spec.examples else LSTM), seeds(spec, label)[0])
 
 
 def modules(spec: ModuleSpec, p: Parameters, count: int, seed: int) -> Bank | MixedExperts:

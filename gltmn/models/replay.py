@@ -92,7 +92,6 @@ class Replay(WithReservoir):
     presets={"paper/char": {"lr": 5e-3}, "quick/char": {"hidden": 192, "lr": 3e-3, "replays": 4}},
     reads=(*READS, "reservoir", "replays"),
     cost=estimate,
-    streams=("text", "examples"),
     cacheable=True,
 )
 def replay(spec: ModuleSpec, p: Parameters, cached: bool) -> Learner:

@@ -22,6 +22,7 @@ from ..core.state import State, flatten, raw_bytes, unflatten
 from ..errors import InputError
 from .folder import ModelRun, replacing
 from .migrations.files import FORMAT_VERSION
+from .migrations.reservoir import upgrade_reservoir
 from .migrations.state import upgrade_state
 
 # %% ../../nbs/runs/03_checkpoint.ipynb #3a7094a9
@@ -87,7 +88,11 @@ def load_checkpoint(path: Path, device: torch.device | str = "cpu") -> tuple[Any
             f"retrain to {path.parent.name}."
         ) from None
     tree, position = unflatten(dict(_inflated(state)), device), json.loads(notes["position"])
-    return tree if "format" in notes else upgrade_state(tree, ModelRun(path.parent).config), position
+    if "format" not in notes:
+        tree = upgrade_state(tree, ModelRun(path.parent).config)
+    elif notes["format"] == "2":
+        tree = upgrade_reservoir(tree, ModelRun(path.parent).config)
+    return tree, position
 
 
 def saved_classes(model: ModelRun, position: dict[str, Any]) -> int:

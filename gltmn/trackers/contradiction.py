@@ -7,7 +7,7 @@ __all__ = ['FEWEST', 'AGREES', 'NOVEL', 'agreement', 'rivals', 'novelty', 'Verdi
 
 # %% ../../nbs/trackers/09_contradiction.ipynb #8c561e20
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import Enum, auto
 
 import numpy as np
@@ -18,12 +18,17 @@ from ..core.state import State
 from ..errors import InputError
 from ..experts.interface import ModuleSpec
 from ..experts.least_squares import LeastSquares
-from .interface import Tracker
+from ..kernels.jit import Doubles
+from .interface import Lesson, Tracker
 
 # %% ../../nbs/trackers/09_contradiction.ipynb #b36eafeb
+def _terms(scores: Tensor, targets: Tensor) -> Tensor:
+    return torch.stack((scores.gather(1, targets[:, None])[:, 0], scores.square().sum(1)))
+
+
 def agreement(scores: Tensor, targets: Tensor) -> tuple[float, float]:
     """The agreement of `scores` [examples, classes] with their `targets`, and its standard error."""
-    right, expected = scores.gather(1, targets[:, None])[:, 0], scores.square().sum(1)
+    right, expected = _terms(scores, targets)
     total = expected.sum().clamp(min=1e-9)
     value = right.sum() / total
     return value.item(), ((right - value * expected).norm() / total).item()
@@ -61,8 +66,8 @@ class Verdict(Enum):
     UNSURE = auto()
 
 
-def verdict(expert: LeastSquares, inputs: Tensor, targets: Tensor) -> Verdict:
-    """Why `expert` does not agree with these examples."""
+def verdict(expert: LeastSquares, inputs: Tensor, targets: Tensor, bar: float = AGREES) -> Verdict:
+    """Why the agreement of `expert` with these examples is under the `bar`."""
     features = expert.features(inputs)
     scores = features @ expert.weights
     (agrees, agrees_error), (rival, disputed) = agreement(scores, targets), rivals(expert, scores, targets)
@@ -70,71 +75,80 @@ def verdict(expert: LeastSquares, inputs: Tensor, targets: Tensor) -> Verdict:
     novel, novel_error = novelty(expert, features[disputed], targets[disputed], rival[disputed])
     if disputed.float().mean() < 0.25 or novel - 2 * novel_error > NOVEL:
         return Verdict.NEW
-    if novel + 2 * novel_error < NOVEL and agrees + 3 * agrees_error < AGREES:
+    if novel + 2 * novel_error < NOVEL and agrees + 3 * agrees_error < bar:
         return Verdict.CONTRADICTED
     return Verdict.UNSURE
 
 # %% ../../nbs/trackers/09_contradiction.ipynb #f534fca9
 class ContradictionTracker(Tracker):
-    """Opens a context only for examples that contradict every other."""
+    """Opens a context only for examples that contradict every other. `expert(slot)` is a context's expert."""
 
+    by_slot = (*Tracker.by_slot, "terms")
     inherits = False
 
-    def __init__(self, spec: ModuleSpec, slots: int, patience: int = 300) -> None:
+    def __init__(
+        self, spec: ModuleSpec, slots: int, expert: Callable[[int], LeastSquares], patience: int = 300
+    ) -> None:
         if patience < FEWEST:
             raise InputError(f"patience must be at least {FEWEST} examples, not {patience}.")
         super().__init__(spec, slots)
-        self.patience, self.most_held, self.decided = patience, 0, False
-        self.inputs = torch.zeros(0, *spec.features, device=spec.device)
+        self.expert, self.patience, self.most_held = expert, patience, 0
+        self.terms = np.zeros((1, 2))  # of each context's agreement with all that it has learned
+        self.inputs = torch.zeros(0, math.prod(spec.features), device=spec.device)
         self.targets = torch.zeros(0, dtype=torch.long, device=spec.device)
 
-    def hold(self, inputs: Tensor, targets: Tensor, experts: Sequence[LeastSquares]) -> None:
-        """Before `learn`, take a batch, and be shown each slot's expert."""
-        self.inputs = torch.cat((self.inputs, inputs.flatten(0, 1).float()))
-        self.targets, self._experts = torch.cat((self.targets, targets.flatten())), experts
+    def follow(self, inputs: Tensor) -> Doubles:
+        self._batch = inputs
+        return super().follow(inputs)
 
-    def _agreement(self, slot: int, margin: float) -> float:
-        """The agreement of a context with the held examples, less a `margin` of standard errors."""
-        expert = self._experts[slot]
-        value, error = agreement(expert.features(self.inputs.flatten(1)) @ expert.weights, self.targets)
-        return value - margin * error
+    def observe(self, targets: Tensor) -> None:
+        self.inputs = torch.cat((self.inputs, self._batch.reshape(targets.numel(), -1).to(self.inputs)))
+        self.targets = torch.cat((self.targets, targets.flatten()))
+
+    def _scores(self, slot: int) -> Tensor:
+        return self.expert(slot).features(self.inputs) @ self.expert(slot).weights
+
+    def _bar(self, slot: int) -> float:
+        right, expected = self.terms[slot]
+        return AGREES * float(np.clip(right / max(expected, 1e-9), 0, 1))
 
     def _owner(self) -> int | None:
         """The slot that the held examples belong to, or None if it is too soon to say."""
         present = self.likeliest()
-        if self._agreement(present, margin=0) >= AGREES:
+        if agreement(self._scores(present), self.targets)[0] >= self._bar(present):
             return present
         if len(self.targets) < FEWEST:
             return None
-        recent = [slot for slot in np.argsort(-self.last_used).tolist() if self.last_used[slot] >= 0]
-        agrees, best = max((self._agreement(slot, margin=2), slot) for slot in recent)
-        if agrees >= AGREES:
-            return int(best)
+        recent: list[int] = [slot for slot in np.argsort(-self.last_used).tolist() if self.last_used[slot] >= 0]
+        found = {slot: agreement(self._scores(slot), self.targets) for slot in recent}
+        least, best = max((value - 2 * error, slot) for slot, (value, error) in found.items())
+        if least >= max(self._bar(best), self._bar(present)):
+            return best
         for slot in recent:
-            found = verdict(self._experts[slot], self.inputs.flatten(1), self.targets)
-            if found is Verdict.UNSURE and len(self.targets) < self.patience:
+            why = verdict(self.expert(slot), self.inputs, self.targets, self._bar(slot))
+            if why is Verdict.UNSURE and len(self.targets) < self.patience:
                 return None
-            if found is not Verdict.CONTRADICTED:
-                return int(slot)
+            if why is not Verdict.CONTRADICTED:
+                return slot
         opened = self.open(present)
         return present if opened is None else opened
 
     def learn(self, loss: Callable[[int], float]) -> int:
-        owner = self._owner()
-        self.decided = owner is not None
-        if owner is None:
-            self.most_held = max(self.most_held, len(self.targets))
+        if (owner := self._owner()) is None:
+            self.changes.lessons, self.most_held = [], max(self.most_held, len(self.targets))
+            return self.likeliest()
+        if self.changes.opened:
+            self.terms[owner] = 0
         else:
-            self.belief = (np.arange(len(self.ids)) == owner).astype(float)
-        return self.likeliest()
-
-    def release(self) -> tuple[Tensor, Tensor] | None:
-        """After `learn`, the held examples as a batch for its slot to learn; or None, if they stay held."""
-        if not self.decided:
-            return None
-        lesson = self.inputs[:, None], self.targets[:, None]
+            self.terms[owner] += _terms(self._scores(owner), self.targets).sum(1).tolist()
+        self.belief = (np.arange(len(self.ids)) == owner).astype(float)
+        self.changes.lessons = [Lesson(int(self.ids[owner]), self.inputs.cpu().numpy(), self.targets.cpu().numpy())]
         self.inputs, self.targets = self.inputs[:0], self.targets[:0]
-        return lesson
+        return owner
+
+    def examples_kept(self) -> int:
+        """The most that it has held from one batch to the next."""
+        return self.most_held
 
     def state_dict(self) -> State:
         held = {"inputs": self.inputs, "targets": self.targets, "most_held": torch.tensor(self.most_held)}

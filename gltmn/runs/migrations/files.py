@@ -88,6 +88,9 @@ def _kind(config: Mapping[str, Any]) -> StreamKind:
 def _from_format_2(config: dict[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in config.items() if name not in ("ordered", "grows")}
     added = {"kind": _kind(config).name, "ends_with_label": len(config["features"]) == 1, "format_version": 3}
+    if config["features"]:  # a reservoir was counted in batches, and only a mixture read modules
+        kept["reservoir"] *= config["steps"]
+        kept |= {} if "modules" in config["model"]["reads"] else {"modules": "mlp"}
     return _DEFAULTS | _BEFORE_0_3 | kept | added
 
 
