@@ -121,7 +121,7 @@ def test_a_classifier_of_ones_own_serves_every_method_and_an_edit_is_noticed():
     config = Config(models="replay,ewc,der,er-ace,sgd", modules="mine(width=7)", tasks=2, probe_every=1000)
     metrics = [one.metrics for one in run(config, stream=data, test=data, report=False).models.values()]
     assert [one["parameters"] for one in metrics] == [24 + 13 * 7 + 14 + 8 * CLASSES] * 5
-    assert [one["examples_kept"] for one in metrics] == [121, None, 121, 121, None]
+    assert [one.get("examples_kept") for one in metrics] == [121, None, 121, 121, None]
 
     register(nn.Tanh)
     with pytest.raises(InputError, match="holds a different run"):
