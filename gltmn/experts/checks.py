@@ -9,6 +9,7 @@ __all__ = ['check_inputs', 'check_rows', 'check_same_rows', 'checked_targets']
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,9 +24,15 @@ def check_inputs(inputs: Any) -> None:
     elif isinstance(inputs, Tensor) and inputs.layout == torch.strided:
         if inputs.shape[:1] == (0,):
             raise InputError("The inputs have no rows.")
-        if inputs.is_floating_point() and not inputs.isfinite().all():
+        if inputs.is_floating_point() and not _finite(inputs):
             first = (~inputs.isfinite()).nonzero()[0].tolist()
             raise InputError(f"The inputs must be finite, but inputs{first} is {inputs[tuple(first)].item()}.")
+
+
+def _finite(inputs: Tensor) -> bool:
+    if inputs.is_cpu and inputs.dtype == torch.float32:  # on a small batch, NumPy takes a tenth of the time
+        return bool(np.isfinite(inputs.numpy(force=True)).all())
+    return bool(inputs.isfinite().all())
 
 
 def _within(numbers: Tensor, limit: int) -> bool:

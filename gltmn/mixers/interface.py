@@ -94,7 +94,9 @@ def mixed(mixer: Mixer, said: Opinions) -> Tensor:
     log_p, shape = mixer.mix(said), (*said.shape, said.logits.shape[2])
     if (found := getattr(log_p, "shape", ())) != shape:
         raise InputError(f"The mixer {mixer} must return log-probabilities of shape {[*shape]}, not {[*found]}.")
-    return log_p.detach() if isinstance(log_p, Tensor) else said.logits.new_tensor(np.ascontiguousarray(log_p))
+    if isinstance(log_p, Tensor):
+        return log_p.detach()
+    return torch.from_numpy(np.array(log_p, np.float32, order="C")).to(said.logits.device)
 
 
 def used_weights(mixer: Mixer, said: Opinions) -> Tensor:

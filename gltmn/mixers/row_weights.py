@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from ..experts.interface import ModuleSpec
-from ..experts.rows import as_rows, check_rows_of_table, told_targets
+from ..experts.rows import check_rows_of_table, told_targets
 from ..kernels.jit import Doubles, Floats, Integers, compiled, in_place
 from .interface import Mixer, Opinions
 
@@ -76,8 +76,8 @@ class RowWeights(Mixer):
         self.drift, self.used, self.inverse = drift, np.full(experts, 1 / experts), _DOUBT * np.eye(experts)
 
     def mix(self, said: Opinions) -> Any:
-        told = told_targets(as_rows(said.inputs.cpu().numpy(), self.spec), self.spec)
-        return _mix(self.used.copy(), self.inverse.copy(), said.logits.cpu().numpy(), told, self.drift)
+        told = told_targets(said.inputs.numpy(force=True).reshape(len(said.inputs), -1), self.spec)
+        return _mix(self.used.copy(), self.inverse.copy(), said.logits.numpy(force=True), told, self.drift)
 
     def learn(self, said: Opinions, targets: Tensor) -> None:
-        _mix(self.used, self.inverse, said.logits.cpu().numpy(), targets.cpu().numpy().ravel(), self.drift)
+        _mix(self.used, self.inverse, said.logits.numpy(force=True), targets.numpy(force=True).ravel(), self.drift)

@@ -21,37 +21,55 @@ from .routing import Routing
 
 # %% ../../nbs/models/17_pooling.ipynb #22c41d9d
 @compiled
-def _pool(pooled: Floats, p: Floats, belief: Doubles) -> None:
+def _pool(pooled: Floats, p: Floats, beliefs: Doubles, slot: int) -> None:
     for expert in range(len(p)):
         for row in range(p.shape[1]):
             for label in range(p.shape[2]):
-                pooled[expert, row, label] += belief[row] * p[expert, row, label]
-
-# %% ../../nbs/models/17_pooling.ipynb #c9aa17ea
-def _on_rows(group: Modules) -> RowExpert | None:
-    return group.expert if isinstance(group, Plain) and isinstance(group.expert, RowExpert) else None
+                pooled[expert, row, label] += beliefs[row, slot] * p[expert, row, label]
 
 
-def _batch(group: Modules, x: Floats) -> Tensor:
-    return torch.tensor(x, device=group.device).view(len(x), 1, *group.spec.features)
+@compiled
+def _mean(p: Floats) -> Floats:
+    mean = np.zeros((1, p.shape[1], p.shape[2]), np.float32)
+    for expert in range(len(p)):
+        _pool(mean, p[expert : expert + 1], np.full((p.shape[1], 1), 1 / len(p)), 0)
+    return mean[0]
+
+# %% ../../nbs/models/17_pooling.ipynb #81fe9324
+class _OnRows(RowExpert):
+    """Any other `group` of experts, as an expert on rows."""
+
+    def __init__(self, group: Modules) -> None:
+        self.group = group
+
+    def _forward(self, x: Floats) -> Tensor:
+        return self.group.forward(torch.tensor(x, device=self.group.device).view(len(x), 1, *self.group.spec.features))
+
+    def probabilities(self, x: Floats, told: Integers) -> Floats:
+        return self._forward(x).detach().softmax(2).cpu().numpy()
+
+    def fit(self, x: Floats, targets: Integers) -> None:
+        self._forward(x)
+        self.group.learn(torch.tensor(targets, device=self.group.device)[:, None])
+        self.group.advance()
 
 
-def _probabilities(group: Modules, x: Floats, told: Integers) -> Floats:
-    if (expert := _on_rows(group)) is not None:
-        return expert.probabilities(x, told)
-    return group.forward(_batch(group, x)).detach().softmax(2).cpu().numpy()
+def _on_rows(group: Modules) -> RowExpert:
+    return group.expert if isinstance(group, Plain) and isinstance(group.expert, RowExpert) else _OnRows(group)
 
 
-def _fit(group: Modules, x: Floats, targets: Integers) -> None:
-    if (expert := _on_rows(group)) is not None:
-        expert.fit(x, targets)
-    else:
-        group.forward(_batch(group, x))
-        group.learn(torch.tensor(targets, device=group.device)[:, None])
-        group.advance()
+class _Context(Team):
+    """A context's own experts."""
+
+    def __init__(self, groups: Sequence[Modules]) -> None:
+        super().__init__(groups)
+        self.experts = [*map(_on_rows, groups)]
+
+    def probabilities(self, x: Floats, told: Integers) -> Floats:
+        return np.concatenate([expert.probabilities(x, told) for expert in self.experts])
 
 # %% ../../nbs/models/17_pooling.ipynb #7efdcc26
-class Pooling(Routing[Team]):
+class Pooling(Routing[_Context]):
     """Gives one `mixer` every context's experts, pooled by belief. The tracker may ask them if they are to `judge`."""
 
     takes_lessons = True
@@ -59,63 +77,57 @@ class Pooling(Routing[Team]):
     def __init__(self, mixer: Mixer, judge: bool = True) -> None:
         self.mixer, self.answers = mixer, judge
 
-    def open(self, shared: Sequence[Modules], own: Sequence[Modules], parent: Team | None) -> Team:
-        return Team(own)
+    def open(self, shared: Sequence[Modules], own: Sequence[Modules], parent: _Context | None) -> _Context:
+        self._shared = [*map(_on_rows, shared)]
+        return _Context(own)
 
     def begin(self, inputs: Tensor, shared: Sequence[Modules]) -> None:
-        self._inputs, self._x, self._shared, self._own = (
-            inputs,
-            as_rows(inputs.cpu().numpy(), self.mixer.spec),
-            shared,
-            dict[Team, Floats](),
-        )
-        self._told = told_targets(self._x, self.mixer.spec)
-        self._common = [_probabilities(group, self._x, self._told) for group in shared]
+        self._inputs, self._x = inputs, as_rows(inputs.numpy(force=True), self.mixer.spec)
+        self._told, self._own = told_targets(self._x, self.mixer.spec), dict[_Context, Floats]()
+        self._common = [expert.probabilities(self._x, self._told) for expert in self._shared]
 
-    def _run(self, context: Team) -> Floats:
+    def _run(self, context: _Context) -> Floats:
         if context not in self._own:
-            self._own[context] = np.concatenate([_probabilities(one, self._x, self._told) for one in context.groups])
+            self._own[context] = context.probabilities(self._x, self._told)
         return self._own[context]
 
-    def ask(self, context: Team, x: Floats | None) -> Floats:
-        if x is None:
-            p = self._run(context)
-        else:
-            p = np.concatenate([_probabilities(group, x, np.full(len(x), -1)) for group in context.groups])
-        mean: Floats = np.add.reduce(p) / len(p)
-        return mean
+    def ask(self, context: _Context, x: Floats | None) -> Floats:
+        return _mean(self._run(context) if x is None else context.probabilities(x, np.full(len(x), -1)))
 
-    def predict(self, contexts: Sequence[Team], beliefs: Doubles, ids: Integers) -> Tensor:
-        classes, self._shares = self.mixer.spec.vocabulary, beliefs.mean(0)
-        pooled = np.zeros((len(contexts[0]), len(self._x), classes), np.float32)
-        for slot in np.flatnonzero(self._shares).tolist():
-            _pool(pooled, self._run(contexts[slot]), beliefs[:, slot])
+    def predict(self, contexts: Sequence[_Context], beliefs: Doubles, ids: Integers) -> Tensor:
+        classes, self._shares = self.mixer.spec.vocabulary, (np.add.reduce(beliefs) / len(beliefs)).tolist()
+        believed = [(slot, self._run(contexts[slot])) for slot, share in enumerate(self._shares) if share]
+        pooled = np.zeros(believed[0][1].shape, np.float32)
+        for slot, p in believed:
+            _pool(pooled, p, beliefs, slot)
         logits = torch.from_numpy(np.log(np.concatenate([*self._common, pooled]) + np.float32(0.01 / classes)))
         self.said = Opinions(self._inputs, logits, torch.Size((len(self._x), 1)), beliefs, ids)
         return mixed(self.mixer, self.said).to(self._inputs.device)
 
     def used(self) -> dict[int, list[float]]:
-        weights = used_weights(self.mixer, self.said).cpu().numpy().mean(1)
-        return {slot: (share * weights).tolist() for slot, share in enumerate(self._shares.tolist()) if share > 0.01}
+        weights = self.mixer.used
+        if not isinstance(weights, np.ndarray) or weights.ndim > 1:
+            weights = used_weights(self.mixer, self.said).numpy(force=True).mean(1)
+        return {slot: (share * weights).tolist() for slot, share in enumerate(self._shares) if share > 0.01}
 
-    def teach(self, context: Team, x: Floats, targets: Integers) -> None:
-        for group in context.groups:
-            _fit(group, x, targets)
+    def teach(self, context: _Context, x: Floats, targets: Integers) -> None:
+        for expert in context.experts:
+            expert.fit(x, targets)
 
     def learn_shared(self, targets: Tensor) -> None:
-        self.mixer.learn(self.said, targets := targets.cpu())
+        self.mixer.learn(self.said, targets.cpu())
         self.mixer.advance()
-        labels = targets.numpy().ravel()
-        for group in self._shared:
-            _fit(group, self._x, labels)
+        labels = targets.numpy(force=True).ravel()
+        for expert in self._shared:
+            expert.fit(self._x, labels)
 
-    def learn(self, targets: Tensor, context: Team) -> None:
+    def learn(self, targets: Tensor, context: _Context) -> None:
         self.learn_shared(targets)
-        self.teach(context, self._x, targets.cpu().numpy().ravel())
+        self.teach(context, self._x, targets.numpy(force=True).ravel())
 
-    def advance(self, targets: Tensor, context: Team) -> None:
+    def advance(self, targets: Tensor, context: _Context) -> None:
         self.mixer.advance()
 
-    def eval(self, contexts: Sequence[Team]) -> None:
+    def eval(self, contexts: Sequence[_Context]) -> None:
         for context in contexts:
             context.eval()

@@ -41,18 +41,25 @@ def _filter(belief: Doubles, p: Floats, targets: Integers, used: Integers, switc
             beliefs[row + 1, slot] = (1 - switch) * beliefs[row + 1, slot] / whole + switch / len(used)
     return beliefs
 
-# %% ../../nbs/trackers/08_concepts.ipynb #f7c52d91
+# %% ../../nbs/trackers/08_concepts.ipynb #b9b007c4
 @compiled
-def _best_tails(values: Doubles) -> tuple[Doubles, Integers]:
-    """For each row of `values`, the largest sum from some place to its end, and that place."""
-    sums, places = np.zeros(len(values)), np.full(len(values), values.shape[1])
-    for n in range(len(values)):
-        tail = 0.0
-        for place in range(values.shape[1] - 1, -1, -1):
-            tail += values[n, place]
-            if tail > sums[n]:
-                sums[n], places[n] = tail, place
-    return sums, places
+def _losses(p: Floats, targets: Integers) -> Doubles:
+    losses = np.empty(p.shape[:2])
+    for slot in range(len(p)):
+        for row in range(len(targets)):
+            losses[slot, row] = -np.log(0.8 * p[slot, row, targets[row]] + 0.2 / p.shape[2])
+    return losses
+
+
+@compiled
+def _best_tail(values: Doubles) -> tuple[float, int]:
+    """The largest sum of `values` from some place to their end, and that place."""
+    best, start, tail = 0.0, len(values), 0.0
+    for place in range(len(values) - 1, -1, -1):
+        tail += values[place]
+        if tail > best:
+            best, start = tail, place
+    return best, start
 
 # %% ../../nbs/trackers/08_concepts.ipynb #6d3b0a0a
 _KEPT, _BURST = 256, 8  # a context's latest rows and losses that the tracker keeps
@@ -108,30 +115,26 @@ class ConceptTracker(Tracker):
     def _ask(self, slot: int, x: Floats | None = None) -> Floats:
         return self.ask(slot, x) if self.ask else self.judges.ask(slot, self._x if x is None else x)
 
-    def _loss(self, p: Floats, targets: Integers) -> Doubles:
-        losses: Doubles = -np.log(0.8 * p[..., np.arange(len(targets)), targets] + 0.2 / p.shape[-1], dtype=float)
-        return losses
-
     def _usual(self, slot: int) -> tuple[float, float]:
         scored = self.scored[slot]
         return _usual(self.losses[slot], scored) if scored >= 2 * _BURST else (math.log(self.spec.vocabulary), 1.0)
 
     def follow(self, inputs: Tensor) -> Doubles:
-        self._x, self._used = as_rows(inputs.numpy(), self.spec), np.flatnonzero(self.last_used >= 0)
+        self._x, self._used = as_rows(inputs.numpy(), self.spec), (self.last_used >= 0).nonzero()[0]
         self._p = np.zeros((len(self.ids), len(self._x), self.spec.vocabulary), np.float32)
         for slot in self._used.tolist():
             self._p[slot] = self._ask(slot)
         return _filter(self.belief, self._p, told_targets(self._x, self.spec), self._used, self.switch)[:-1]
 
     def observe(self, targets: Tensor) -> None:
-        self._targets = targets.cpu().numpy().ravel()
+        self._targets = targets.numpy(force=True).ravel()
 
     def learn(self, loss: Callable[[int], float]) -> int:
         targets, before = self._targets, self.ids[self.present]
         self.belief = _filter(self.belief, self._p, targets, self._used, self.switch)[-1]
         self.held_inputs = np.concatenate((self.held_inputs, self._x))
         self.held_targets = np.concatenate((self.held_targets, targets))
-        self.held_losses = np.concatenate((self.held_losses, self._loss(self._p, targets)), 1)
+        self.held_losses = np.concatenate((self.held_losses, _losses(self._p, targets)), 1)
         self.changes.lessons, self.unchecked = [], self.unchecked + len(targets)
         if self.slots == 1:
             self._release(len(targets))
@@ -150,28 +153,36 @@ class ConceptTracker(Tracker):
             self.judges.follow(self.changes, self.ids)
         return slot
 
+    def _rivals(self) -> list[tuple[float, int, int]]:
+        """The gain, the start and the slot of each context that may have taken over, the likeliest first."""
+        gains = self.held_losses[self.present] - self.held_losses
+        found = [(*_best_tail(gains[slot]), slot) for slot in self._used.tolist() if slot != self.present]
+        return sorted((one for one in found if one[0] > _DOUBT), reverse=True)
+
+    def _fits(self, slot: int, start: int) -> bool:
+        (usual, deviation), losses = self._usual(slot), self.held_losses[slot, start:]
+        error = len(losses) ** -0.5
+        return bool(losses.mean() - usual < deviation * min(3 * error, 0.25 + 1.5 * error))
+
     def _decide(self) -> float:
         """Release the rows whose context is clear. After a switch, say how many rows ago it was."""
-        since = math.inf
-        gains, starts = _best_tails(self.held_losses[self.present] - self.held_losses)
-        for slot in np.argsort(-gains)[: np.count_nonzero(gains > self.recall)].tolist():
-            (usual, deviation), losses = self._usual(slot), self.held_losses[slot, starts[slot] :]
-            error = len(losses) ** -0.5
-            if self.last_used[slot] >= 0 and losses.mean() - usual < deviation * min(3 * error, 0.25 + 1.5 * error):
-                self._release(starts[slot])
-                self.present, since, self.last_used[slot] = slot, len(losses), self.last_used.max() + 1
-                gains, starts = _best_tails(self.held_losses[slot] - self.held_losses)
+        since, rivals = math.inf, self._rivals()
+        for gain, start, slot in rivals:
+            if gain > self.recall and self._fits(slot, start):
+                self._release(start)
+                self.present, self.last_used[slot] = slot, self.last_used.max() + 1
+                since, rivals = len(self.held_targets), self._rivals()
                 break
 
         (usual, deviation), held = self._usual(self.present), len(self.held_targets)
-        (surprise,), (start,) = _best_tails((self.held_losses[self.present, None] - usual) / deviation - _SLACK)
+        surprise, start = _best_tail((self.held_losses[self.present] - (usual + _SLACK * deviation)) / deviation)
         if self.learned[self.present] < _YOUNG:
             self._release(held)
         elif surprise > self.novelty and held - start >= _FEWEST:
             self._release(start)
             return held - start if self._open() else since
         else:
-            doubted = starts[(gains > _DOUBT) & (self.last_used >= 0)].min(initial=start if surprise > _DOUBT else held)
+            doubted = min([start if surprise > _DOUBT else held, *(rival[1] for rival in rivals)])
             self._release(max(doubted, held - _MOST_HELD))
         return since
 
@@ -213,12 +224,12 @@ class ConceptTracker(Tracker):
     def _excess(self, judge: int, slot: int) -> float:
         """By how many deviations one context does worse on another's sample than either usually does on its own."""
         (inputs, targets), (usual, deviation) = self._sample(slot), self._usual(judge)
-        loss = self._loss(self._ask(judge, inputs), targets).mean()
+        loss = _losses(self._ask(judge, inputs)[None], targets).mean()
         return float(loss - min(usual, self._usual(slot)[0])) / deviation
 
     def _review(self) -> None:
         """Merge at most two contexts."""
-        left = [slot for slot in np.flatnonzero(self.on_trial & (self.last_used >= 0)).tolist() if slot != self.present]
+        left = [slot for slot in self._used.tolist() if self.on_trial[slot] and slot != self.present]
         slot = left[0] if left else self.present
         if left:
             self.on_trial[slot] = False
@@ -228,7 +239,7 @@ class ConceptTracker(Tracker):
             return
         brief = bool(left) and self.scored[slot] < _BRIEF
         best, pair = (math.inf, (slot, self.present)) if brief else (self.likeness, None)
-        for other in np.flatnonzero(self.last_used >= 0).tolist():
+        for other in self._used.tolist():
             small, large = (slot, other) if brief or self.learned[other] > self.learned[slot] else (other, slot)
             if other == slot or not self.scored[small]:
                 continue
