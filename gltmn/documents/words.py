@@ -41,7 +41,8 @@ def _lists() -> tuple[NDArray[np.int64], dict[str, list[str]]]:
 def _is_listed(word: str) -> bool:
     from wordfreq.preprocess import preprocess_text
 
-    known, wanted = _lists()[0], [hash(preprocess_text(word, language)) for language in _SPELLINGS]
+    spellings = (preprocess_text(word, language) for language in _SPELLINGS)  # type: ignore[arg-type]
+    known, wanted = _lists()[0], list(map(hash, spellings))
     return bool((known.take(known.searchsorted(wanted), mode="clip") == wanted).any())
 
 
