@@ -80,7 +80,10 @@ def winners(votes: Counter[tuple[int, int]]) -> dict[int, int]:
 
 def has_hindsight(model: ModelRun) -> bool:
     """Whether a finished model's documents have contexts in hindsight, beside those that it believed as it read."""
-    if not (model.kind.has_documents and (model.path / "documents.csv").exists() and "context" in model.documents):
+    if (
+        not (model.kind.has_documents and (model.path / "documents.csv").exists())
+        or "online_context" not in model.documents
+    ):
         return False
     return (model.path / FILE).exists() or not model.documents["context"].equals(model.documents["online_context"])
 
