@@ -458,11 +458,3 @@ def test_a_file_cut_at_any_byte_of_its_last_line_can_be_continued(name):
         elif cut < len(whole) - 1:
             assert texts_of(stream) == ["first"] and "waits for the next run" in stream.notes[1]
     assert stream.digest() == final.digest()  # all that it lacks is its line end
-
-
-def test_a_late_document_is_told_from_an_edit():
-    mark = dated(save_days([1, 2, 4])).mark()
-    assert dated(save_days([5])).change_since(mark) is None
-    assert "1 of the input's rows arrived late, dated before 2024-01-04" in dated(save_days([3])).change_since(mark)
-    Path("days/3.jsonl.gz").unlink(), Path("days/2.jsonl").unlink()
-    assert "edited, removed" in dated("days").change_since(mark)

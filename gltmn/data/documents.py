@@ -10,20 +10,25 @@ import hashlib
 import json
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ..config.kinds import DOCUMENTS
 from .batches import GrowingStream, label_batches
-from .readers.records import MOST_CLASSES, Documents, DocumentSettings, Records, Spool, class_notes
+from .feeds.feed import Feed
+from .feeds.ledger import Ledger
+from .feeds.merge import EditedError
+from .feeds.reading import Key, Reading, document_key
+from .readers.records import MOST_CLASSES, Documents, DocumentSettings, Record, Records, Spool, class_notes
 from .readers.text import clean_document
-from .readers.times import iso_time
+from .readers.times import iso_times
 from .vocabulary import BYTES, Vocabulary
 from ..errors import InputError
 
@@ -42,27 +47,27 @@ class Document(NamedTuple):
 
 
 class _Store:
-    """The tokens and the `text` of the documents that hold the first `limit` tokens, and what is known of each."""
+    """The tokens and the `text` of the `records` that hold the first `limit` tokens. It adds to the `classes`."""
 
-    def __init__(self, records: Records, vocabulary: Vocabulary, limit: int) -> None:
+    def __init__(self, records: Iterable[Record], vocabulary: Vocabulary, limit: int, classes: dict[str, int]) -> None:
         self.vocabulary, self.width = vocabulary, 1 if vocabulary.level == "byte" else 4  # the bytes of an id
-        self.classes, self.altered, self.unended, about = dict[str, int](), 0, False, array("q")
-        self.first = b""
-        self.spool = self.text = Spool(self._encode(records, limit, about))
-        self.numbers, self.times, self.labels = np.frombuffer(about, np.int64).reshape(-1, 3).T
-        self.stops = self.spool.edges[1:] // self.width  # the last may be past the limit
-        self.edges = self.byte_edges = np.minimum(self.spool.edges // self.width, limit)
+        self.altered, labels = 0, array("h")
+        self.spool = self.text = Spool(self._encode(records, limit, classes, labels))
+        self.labels, self.lengths = np.array(labels, np.int16), np.diff(self.spool.edges) // self.width
+        edges = np.minimum(self.spool.edges // self.width, limit)
+        self.sizes = np.diff(edges)
         if vocabulary.level != "byte":
-            self.text = Spool(vocabulary.spell(self.ids(*span)) for span in pairwise(self.edges))
-            self.byte_edges = self.text.edges
+            self.text = Spool(vocabulary.spell(self.ids(*span)) for span in pairwise(edges))
+            self.sizes = np.diff(self.text.edges)
 
-    def _encode(self, records: Records, room: int, about: "array[int]") -> Iterator[bytes]:
+    def _encode(
+        self, records: Iterable[Record], room: int, classes: dict[str, int], labels: "array[int]"
+    ) -> Iterator[bytes]:
         for record in records:
-            if (label := self.classes.setdefault(record.label, len(self.classes))) >= MOST_CLASSES:
+            if (label := classes.setdefault(record.label, len(classes))) >= MOST_CLASSES:
                 raise InputError(f"label_field has over {MOST_CLASSES:,} classes.")
-            about.extend((record.number, record.time, label))
-            stored, self.unended = record.value.encode(errors="replace"), record.unended
-            self.first = self.first or stored
+            labels.append(label)
+            stored = record.value.encode(errors="replace")
             if self.vocabulary.level != "byte":
                 if self.vocabulary.spell(ids := self.vocabulary.encode(record.value)) != stored:
                     self.altered += 1
@@ -74,19 +79,7 @@ class _Store:
     def ids(self, start: int, stop: int) -> NDArray[Any]:
         return np.frombuffer(self.spool.read(start * self.width, stop * self.width), f"<u{self.width}")
 
-# %% ../../nbs/data/07_documents.ipynb #d446792d
-def _notes(records: Records, store: _Store) -> Iterator[str]:
-    yield f"Documents: {len(store.numbers):,}, with {store.byte_edges[-1]:,} bytes, {records.order}."
-    if store.edges[-1] == records.settings.max_tokens:
-        yield f"Stopped at max_tokens = {store.edges[-1]:,}."
-    yield from records.remarks()
-    if store.altered:
-        yield (
-            f"Documents that the tokenizer cannot spell exactly: {store.altered:,}. "
-            "Only the bytes that their tokens spell are scored and counted."
-        )
-
-# %% ../../nbs/data/07_documents.ipynb #645b70dc
+# %% ../../nbs/data/07_documents.ipynb #e202aebb
 class DocumentStream(GrowingStream):
     """The tokens of files, a DataFrame or a list of documents, in one row, in batches of `steps`."""
 
@@ -98,46 +91,138 @@ class DocumentStream(GrowingStream):
         settings: DocumentSettings | None = None,
         steps: int = 200,
         vocabulary: Vocabulary = BYTES,
+        past: Ledger | None = None,
     ) -> None:
         self.settings, self.steps, self.vocabulary = settings or DocumentSettings(), steps, vocabulary
-        records = Records(corpus, self.settings, self.settings.text_field, clean_document)
-        self._store = store = _Store(records, vocabulary, self.settings.max_tokens or sys.maxsize)
-        self.tokens, self.times, self._zoned = int(store.edges[-1]), store.times, records.times.zoned
-        self.classes = list(filter(None, store.classes))
-        self.source = (records.source or hashlib.sha256(store.first).hexdigest()) + records.part
-        self.provisional = min(self.tokens - int(store.edges[-2]), _MOST_PROVISIONAL) if store.unended else 0
-        self.notes = [*_notes(records, store), *class_notes(self.classes)]
+        how = self.settings
+        records = Records(corpus, how, how.text_field, clean_document, habits=past and past.habits)
+        budget = (
+            (how.max_tokens, self._length) if how.max_tokens and not how.time_field and how.split == "all" else None
+        )
+        self._begin(Feed(Reading(records, document_key, past, budget), past))
+
+    def _length(self, record: Record) -> int:
+        is_bytes = self.vocabulary.level == "byte"
+        return len(record.value.encode(errors="replace") if is_bytes else self.vocabulary.encode(record.value))
+
+    def _key(self, past: Ledger | None) -> Key:
+        return document_key
+
+    def _begin(self, feed: Feed) -> None:
+        self.feed, past, records, limit = feed, feed.past, feed.reading.records, self.settings.max_tokens or sys.maxsize
+        self._check_last_line()
+        self._names = {name: number for number, name in enumerate(past.state["classes"] if past else ())}
+        self._store = store = _Store(
+            feed.records(range(feed.first, len(feed.rows))), self.vocabulary, limit, self._names
+        )
+        self._earlier = dict[int, _Store]()
+        sizes, lengths, self._labels = (
+            np.append(past.arrays[name], own) if past else own
+            for name, own in (("sizes", store.sizes), ("lengths", store.lengths), ("labels", store.labels))
+        )
+        self._stops = lengths.cumsum(dtype=np.int64)  # the last may be past the limit
+        self._edges, self._byte_edges = np.append(0, self._stops.clip(max=limit)), np.append(0, sizes.cumsum())
+        self.tokens, self.times, self._zoned = (
+            int(self._edges[-1]),
+            feed.rows["time"][: len(sizes)],
+            records.times.zoned,
+        )
+        self.classes = list(filter(None, self._names))
+        first = next(feed.records([0])).value.encode(errors="replace")
+        self.source = (records.source or hashlib.sha256(first).hexdigest()) + feed.part
+        unended = feed.unended and len(sizes) == len(feed.rows)
+        self.provisional = min(self.tokens - int(self._edges[-2]), _MOST_PROVISIONAL) if unended else 0
+        self.notes = [*self._notes(records.order), *class_notes(self.classes)]
         self.labels = self.fragments = np.zeros(len(self), np.int64)
         if self.classes:
             self.labels, self.fragments = label_batches(
-                lambda positions: store.labels[store.stops.searchsorted(positions, "right")], self.tokens, steps
+                lambda positions: self._labels[self._stops.searchsorted(positions, "right")],
+                self.tokens,
+                self.steps,
+                past.arrays["batch_labels"] if past else (),
             )
+
+    def _check_last_line(self) -> None:
+        """Refuse a long last line whose start has changed, since only its end was provisional."""
+        if (past := self.feed.past) and past.certain < len(past.rows):
+            then, now = past.backlog[-1].value, next(self.feed.records([past.certain])).value
+            if not now.encode(errors="replace").startswith(then.encode(errors="replace")[:-_MOST_PROVISIONAL]):
+                raise EditedError("the last line that it read has been edited")
+
+    def _notes(self, order: str) -> Iterator[str]:
+        yield f"Documents: {len(self.times):,}, with {self.count_bytes():,} bytes, {order}."
+        if self.tokens == self.settings.max_tokens:
+            yield f"Stopped at max_tokens = {self.tokens:,}."
+        yield from self.feed.notes
+        if self._store.altered:
+            yield (
+                f"Documents that the tokenizer cannot spell exactly: {self._store.altered:,}. "
+                "Only the bytes that their tokens spell are scored and counted."
+            )
+
+    def _rows_in(self, tokens: int) -> int:
+        return int(self._edges.searchsorted(min(tokens, self.tokens)))
+
+    def _meaning(self, rows: int) -> Iterator[bytes]:
+        yield self._stops[:rows].astype("<i8").tobytes()
+
+    def _kept(self, first: int) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+        arrays = {
+            "sizes": np.diff(self._byte_edges[: first + 1]),
+            "lengths": np.diff(self._edges[: first + 1]),
+            "labels": self._labels[:first],
+            "batch_labels": self.labels[: self._edges[first] // self.steps].astype(np.int16),
+        }
+        return arrays, {"classes": [*self._names][: self._labels[:first].max(initial=-1) + 1]}
+
+    def _holding(self, edges: NDArray[np.int64], start: int, stop: int) -> tuple[_Store, int, int]:
+        """A store that has this span of tokens or bytes, given the documents' `edges`, and the span within it."""
+        if start >= (offset := int(edges[self.feed.first])):
+            return self._store, start - offset, stop - offset
+        rows = self.feed.opening if stop <= edges[self.feed.opening] else len(self.times)
+        if rows not in self._earlier:
+            self._earlier[rows] = _Store(self.feed.records(range(rows)), self.vocabulary, sys.maxsize, {})
+        return self._earlier[rows], start, stop
+
+    def _ids(self, start: int, stop: int) -> NDArray[Any]:
+        store, start, stop = self._holding(self._edges, start, stop)
+        return store.ids(start, stop)
 
     def _tensors(self, index: int) -> tuple[Tensor, Tensor]:
         start = index * self.steps
-        ids = self._store.ids(max(0, start - 1), min(start + self.steps, self.tokens)).astype(np.int64)
+        ids = self._ids(max(0, start - 1), min(start + self.steps, self.tokens)).astype(np.int64)
         text = torch.from_numpy(ids if index else np.insert(ids, 0, self.vocabulary.start))[:, None]
         return text[:-1], text[1:]
 
     def _identity(self, tokens: int) -> Iterator[bytes]:
-        store, count = self._store, self._store.edges.searchsorted(tokens)
-        yield from (store.ids(start, min(start + _CHUNK, tokens)).tobytes() for start in range(0, tokens, _CHUNK))
-        about = np.minimum(store.stops[:count], tokens + 1), store.times[:count], store.labels[:count]
+        count = self._rows_in(tokens)
+        yield from (self._ids(start, min(start + _CHUNK, tokens)).tobytes() for start in range(0, tokens, _CHUNK))
+        about = np.minimum(self._stops[:count], tokens + 1), self.times[:count], self._labels[:count]
         yield np.stack(about, 1, dtype="<i8").tobytes()
-        yield json.dumps([tokens, self.classes[: store.labels[:count].max(initial=-1) + 1]]).encode()
+        yield json.dumps([tokens, self.classes[: self._labels[:count].max(initial=-1) + 1]]).encode()
 
     def count_bytes(self) -> int:
-        return int(self._store.byte_edges[-1])
+        return int(self._byte_edges[-1])
 
     def text(self, start: int, stop: int) -> bytes:
         """The documents' bytes from `start` up to `stop`."""
         span = range(self.count_bytes())[start:stop]
-        return self._store.text.read(span.start, span.start + len(span))
+        store, start, stop = self._holding(self._byte_edges, span.start, span.start + len(span))
+        return store.text.read(start, stop)
+
+    def document_table(self) -> pd.DataFrame:
+        """A row for each `Document`. The times all have one form: dates alone, if none has a time of day."""
+        which, times = pd.factorize(self.times)
+        spelt = iso_times(times, np.gcd.reduce(times), self._zoned) if self.settings.time_field else [None]
+        columns = (
+            self.feed.rows["number"][: len(self.times)],
+            np.diff(self._byte_edges),
+            np.diff(self._edges),
+            pd.Series(np.array(spelt, object)[which], dtype=object),
+            pd.Series(np.array(self.classes or [None], object)[self._labels], dtype=object),
+        )
+        return pd.DataFrame(dict(zip(Document._fields, columns, strict=True)))
 
     def documents(self) -> Iterator[Document]:
-        """The documents in stream order. Their times all have one form: dates alone, if none has a time of day."""
-        store, tick = self._store, np.gcd.reduce(self.times)
-        columns = store.numbers, np.diff(store.byte_edges), np.diff(store.edges), store.times, store.labels
-        for number, size, tokens, time, label in zip(*(map(int, column) for column in columns), strict=True):
-            iso = iso_time(time, tick, self._zoned) if self.settings.time_field else None
-            yield Document(number, size, tokens, iso, self.classes[label] if self.classes else None)
+        """The documents in stream order."""
+        return map(Document._make, self.document_table().itertuples(index=False))

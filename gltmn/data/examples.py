@@ -113,6 +113,7 @@ class ExampleStream(BaseStream):
         identity: Identity,
         previous_label: bool = False,
         label_delay: int = 0,
+        batch_labels: Any = (),
     ) -> None:
         self._inputs, self._identify = inputs, identity
         self._targets, self.vocabulary = targets[0], Vocabulary("class", targets[1])
@@ -120,7 +121,7 @@ class ExampleStream(BaseStream):
         self.tokens, self.steps = len(self._targets), steps
         self._newest = newest_labels(np.insert(self._targets, 0, -1))  # among the first so many examples
         self._known = np.maximum.accumulate(self._newest) + 1
-        self.labels, self.fragments = label_batches(self._contexts.take, self.tokens, steps)
+        self.labels, self.fragments = label_batches(self._contexts.take, self.tokens, steps, batch_labels)
         self._shape = inputs[:1].shape[1:]
         self.previous_label, self.label_delay = previous_label and len(self._shape) == 1, label_delay
         self.layout = Layout(tuple(f"x{n}" for n in range(self._shape[0]))) if len(self._shape) == 1 else None

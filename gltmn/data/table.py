@@ -8,43 +8,66 @@ __all__ = ['TableRow', 'TableStream']
 # %% ../../nbs/data/09_table.ipynb #316ee297
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy, deepcopy
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ..config.kinds import TABLE
 from ..config.listing import listed
-from .batches import GrowingStream
-from .examples import ExampleStream, number_classes
+from .batches import LOOKBACK, GrowingStream
+from .examples import ExampleStream
+from .feeds.feed import Feed
+from .feeds.ledger import Ledger
+from .feeds.merge import EditedError
+from .feeds.reading import Key, Reading, RowKey
 from .readers.formats import fold
-from .readers.records import MOST_CLASSES, Documents, DocumentSettings, Records
+from .readers.records import MOST_CLASSES, Documents, DocumentSettings, Records, clean_name
 from .readers.times import iso_time, iso_times
 from .tables.classes import Classes, check_target, class_name, target_notes
 from .tables.encoded import EncodedRows
-from .tables.encoding import Encoding, Values
+from .tables.encoding import Encoding
 from .tables.features import TableSettings, choose_columns, review_columns
 from .tables.rows import RawRows
 from ..errors import InputError
 
-# %% ../../nbs/data/09_table.ipynb #eececf34
+# %% ../../nbs/data/09_table.ipynb #4b84f718
 _SAMPLE = 10_000
 
 
-def _read_targets(rows: RawRows, target: str, literal: bool) -> tuple[Classes, NDArray[np.int16]]:
-    """The classes, and the number of each row's."""
-    classes = Classes.of(target, rows.counts, literal)
+def _read_targets(rows: RawRows, classes: Classes, earlier: NDArray[np.int16]) -> NDArray[np.int16]:
+    """The number of each row's class, after those of the `earlier` rows."""
     numbers = {cell: classes.number(cell) for cell in rows.counts}
-    if classes.names:
-        labelled = sum(count for cell, count in rows.counts.items() if numbers[cell] >= 0)
-        check_target(f"The target {target!r}", classes.names, labelled, *([MOST_CLASSES] if literal else []))
     cells = (cell for block in rows.blocks() for cell in block.targets)
-    return classes, np.fromiter(map(numbers.__getitem__, cells), np.int16, len(rows))
+    targets = np.append(earlier, np.fromiter(map(numbers.__getitem__, cells), np.int16, len(rows)))
+    if classes.names:
+        what, labelled = f"The target {classes.target!r}", np.count_nonzero(targets >= 0)
+        check_target(what, classes.names, labelled, *([MOST_CLASSES] if classes.literal else []))
+    return targets
 
-# %% ../../nbs/data/09_table.ipynb #2ebfe049
+# %% ../../nbs/data/09_table.ipynb #2f95e32c
+@dataclass
+class _Inputs:
+    """The inputs of a table: the `newest` from row `start` on, and any others as they are made `again`."""
+
+    newest: EncodedRows
+    start: int
+    opening: int
+    again: Callable[[bool], EncodedRows]
+    made: dict[bool, EncodedRows] = field(default_factory=dict)
+
+    def __getitem__(self, span: slice) -> NDArray[np.float32]:
+        if (span.start or 0) >= self.start:
+            return self.newest[(span.start or 0) - self.start : span.stop - self.start]
+        if (whole := span.stop > self.opening) not in self.made:
+            self.made[whole] = self.again(whole)
+        return self.made[whole][span]
+
+# %% ../../nbs/data/09_table.ipynb #e9d1bf04
 class TableRow(NamedTuple):
     """A row's `number` in the input, its ISO `time`, its `target` and `label` if it has them, and its other `cells`."""
 
@@ -70,83 +93,183 @@ class TableStream(GrowingStream, ExampleStream):
         settings: DocumentSettings | None = None,
         steps: int = 20,
         table: TableSettings | None = None,
+        past: Ledger | None = None,
     ) -> None:
-        self.settings, self.table = settings or DocumentSettings(), table or TableSettings()
-        records = Records(corpus, self.settings, target, class_name, others=True)
-        self._rows, self._zoned, notes = RawRows(records), records.times.zoned, records.remarks()
-        rows, table, nominal = self._rows, self.table, {name for file in records.files for name in file.nominal}
-        classes, self._all_targets = _read_targets(
-            rows, target, fold(target) in map(fold, (*table.category_fields, *nominal))
-        )
+        self.settings, self.table, self.steps = settings or DocumentSettings(), table or TableSettings(), steps
+        how = self.settings
+        records = Records(corpus, how, target, class_name, others=True, habits=past and past.habits)
+        lazy = how.max_tokens and not how.time_field and how.split == "all"
+        self._begin(Feed(Reading(records, self._key(past), past, (how.max_tokens or 0, bool) if lazy else None), past))
+
+    def _key(self, past: Ledger | None) -> Key:
+        return RowKey(frozenset(map(fold, self.table.ignore_fields)), past and frozenset(past.state["names"]))
+
+    def _begin(self, feed: Feed) -> None:
+        self.feed, past, records, notes = feed, feed.past, feed.reading.records, [*feed.notes]
+        count, target = min(len(feed.rows), self.settings.max_tokens or len(feed.rows)), records.field
+        self._rows = rows = RawRows(feed.records(range(feed.first, count)), past.state["labels"] if past else ())
+        self._zoned, self._all_labels = records.times.zoned, np.append(self._before("labels"), rows.labels)
+        self._unlearned = self._go_on(past, notes) if past else self._start(records, notes)
+        self._encode(*((past.state["robust"], past.state["unlabelled"]) if past else (True, True)))
+        self.source = (records.source or self._first_row_hash()) + feed.part
+        if waiting := int((self._all_targets[feed.first :] < 0).sum()):
+            notes.append(f"Rows with no {target!r}, which are predicted and not learned: {waiting:,}.")
+        names = [f"{one.name}{'' if one.kind == 'numbers' else ' (categories)'}" for one in self.encoding.columns]
+        self.notes = [f"Rows: {self.tokens:,}, {records.order}.", *notes, listed("Features", names), *self.notes]
+        if not past:
+            sample = slice(0, None, -(-self.tokens // _SAMPLE))
+            numbers, _, categories = self._encoded.values(sample)
+            given = [*map(fold, (*self.table.category_fields, *self.table.number_fields))]
+            self.notes += [
+                *target_notes(self.encoding.classes, rows.counts),
+                *review_columns(self.encoding.columns, numbers, categories, self._targets[sample], target, given),
+            ]
+
+    def _before(self, name: str) -> NDArray[Any]:
+        """An array of the ledger's, about the rows before those at hand."""
+        return self.feed.past.arrays[name] if self.feed.past else np.zeros(0, np.int16)
+
+    def _start(self, records: Records, notes: list[str]) -> Encoding:
+        """Read the targets and choose the columns, and return the encoding of a new table."""
+        rows, table, target = self._rows, self.table, records.field
+        nominal = {name for file in records.files for name in file.nominal}
+        classes = Classes.of(target, rows.counts, fold(target) in map(fold, (*table.category_fields, *nominal)))
+        self._all_targets, self._names = _read_targets(rows, classes, self._before("targets")), [*rows.names]
         if not classes.names:
             raise InputError(f"{records.name} has no examples to learn: every {target!r} is null or empty.")
         table.check(rows.names, target, records.columns.named)
         if not (columns := choose_columns(rows, table, nominal, notes)):
             raise InputError(f"{records.name} has no column to predict {target!r} from.")
-        self._unlearned = Encoding(columns, classes, table.previous_label)
-        self._encode(steps, robust=True, unlabelled=True)
+        self._at_first = Encoding(columns, classes, table.previous_label)
+        return self._at_first
 
-        cells = rows.row(int((self._all_targets >= 0).argmax()))[2]
+    def _go_on(self, past: Ledger, notes: list[str]) -> Encoding:
+        """Read the targets, and return the encoding with which the `past` table began."""
+        self._at_first, self._names = Encoding.restore(past.state["at_first"]), past.state["names"]
+        self._all_targets = _read_targets(self._rows, self._at_first.classes, self._before("targets"))
+        unlearned = Encoding.restore(past.state["unlearned"])
+        for column, begun in zip(self._at_first.columns, unlearned.columns, strict=True):
+            if not column.mark and len(marks := self._rows.marks.get(column.name, ())) == 1:
+                (column.mark,) = (begun.mark,) = marks
+        if len(self.feed.rows) > len(past.rows):
+            usual = set.intersection(*({*record.others} for record in (*past.opening, *past.backlog)))
+            now = {
+                name
+                for record in self.feed.records(range(len(past.rows), len(self.feed.rows)))
+                for name in record.others
+            }
+            if lost := [column.name for column in unlearned.columns if column.name in usual - now]:
+                raise EditedError(f"the table's columns have changed, and its new rows have no {lost[0]!r}")
+            if added := sorted(now - {*self._names, *map(fold, self.table.ignore_fields)}):
+                notes.append(
+                    listed("Warning: these columns are new, and are not read until the models are retrained", added)
+                )
+        return unlearned
+
+    def _first_row_hash(self) -> str:
+        if self.feed.past:  # whose folder has been found already
+            return ""
+        cells = self._cells(int((self._all_targets >= 0).argmax()))
         first = {name: cell for name, cell in cells.items() if cell and not name.startswith("unnamed ")}
-        self.source = (
-            records.source or hashlib.sha256(json.dumps(first, sort_keys=True).encode()).hexdigest()
-        ) + records.part
-        if waiting := int((self._all_targets < 0).sum()):
-            notes.append(f"Rows with no {target!r}, which are predicted and not learned: {waiting:,}.")
-        names = [f"{one.name}{'' if one.kind == 'numbers' else ' (categories)'}" for one in columns]
-        sample = slice(0, None, -(-self.tokens // _SAMPLE))
-        numbers, _, categories = self._encoded.values(sample)
-        given = [*map(fold, (*table.category_fields, *table.number_fields))]
-        self.notes = [
-            f"Rows: {self.tokens:,}, {records.order}.",
-            *notes,
-            listed("Features", names),
-            *self.notes,
-            *target_notes(classes, rows.counts),
-            *review_columns(self.encoding.columns, numbers, categories, self._targets[sample], target, given),
-        ]
+        return hashlib.sha256(json.dumps(first, sort_keys=True).encode()).hexdigest()
 
-    def _encode(self, steps: int, robust: bool, unlabelled: bool) -> None:
+    def _encode(self, robust: bool, unlabelled: bool) -> None:
         """Encode the rows, with `robust` scales or not, and with the `unlabelled` rows or without."""
-        rows, self.encoding, self._robust = self._rows, deepcopy(self._unlearned), robust
-        for column in self.encoding.columns:
+        first, self._robust, self._unlabelled = self.feed.first, robust, unlabelled
+        self._at_first, self._unlearned = deepcopy(self._at_first), deepcopy(self._unlearned)
+        for column in (*self._at_first.columns, *self._unlearned.columns):
             column.scale.robust = robust
-        kept = (self._all_targets >= 0) | unlabelled
+        self._has = kept = (self._all_targets >= 0) | unlabelled
         self._places = None if kept.all() else np.flatnonzero(kept)
         chosen = slice(None) if self._places is None else self._places
-        self._encoded = EncodedRows(rows, kept, self.encoding)
-        labels, names = rows.labels[chosen], list(rows.label_names)
+        self._targets, self.times = self._all_targets[chosen], self.feed.rows["time"][: len(kept)][chosen]
+        self.tokens, self.label_delay, self._tick = (
+            len(self._targets),
+            self.table.label_delay,
+            np.gcd.reduce(self.times),
+        )
+        unended = self.feed.unended and len(kept) == len(self.feed.rows) and kept[-1]
+        self.provisional = max(int((self._targets[::-1] >= 0).argmax()), int(unended))
+
+        self.encoding = deepcopy(self._at_first)
+        self._encoded = EncodedRows(self._rows, kept[first:], self.encoding, self.needed_from - first)
+        inputs = _Inputs(self._encoded, int(kept[:first].sum()), int(kept[: self.feed.opening].sum()), self._again)
+        labels, names = self._all_labels[chosen], list(self._rows.label_names)
         if self._places is not None:  # labels are numbered as they first appear
-            labels, names = number_classes(names[label] for label in labels)
-        targets = self._all_targets[chosen], list(self.encoding.classes.names)
-        contexts = (labels, names) if self.settings.label_field else None
+            labels, seen = pd.factorize(labels)
+            names = [names[label] for label in seen]
         ExampleStream.__init__(
             self,
-            self._encoded,
-            targets,
-            contexts,
-            steps,
+            inputs,
+            (self._targets, list(self.encoding.classes.names)),
+            (labels, names) if self.settings.label_field else None,
+            self.steps,
             self._encoded.identity,
             self.table.previous_label,
-            self.table.label_delay,
+            self.label_delay,
+            self._before("batch_labels"),
         )
-        self.layout, self.encoding.previous = (
-            self.encoding.layout,
-            int(self._newest[max(0, self.tokens - self.label_delay)]),
+        self.layout = self.encoding.layout
+        self.encoding.previous = int(self._newest[max(0, self.tokens - self.label_delay)])
+
+    def _again(self, whole: bool) -> EncodedRows:
+        count = len(self._has) if whole else self.feed.opening
+        return EncodedRows(RawRows(self.feed.records(range(count))), self._has[:count], deepcopy(self._unlearned))
+
+    def _rows_in(self, tokens: int) -> int:
+        tokens = min(tokens, self.tokens)
+        return tokens if self._places is None or not tokens else int(self._places[tokens - 1]) + 1
+
+    @property
+    def needed_from(self) -> int:
+        """Late labels reach further back, and so do the last few batches that have any target."""
+        labelled = np.unique(
+            np.flatnonzero(self._targets[: self.settled * self.steps] >= 0)[-LOOKBACK * self.steps :] // self.steps
         )
-        waiting = int((self._targets[::-1] >= 0).argmax())
-        self.times, self.provisional = rows.times[chosen], max(waiting, int(rows.unended and kept[-1]))
+        batch = labelled[-LOOKBACK:].min(initial=self.settled) - -(-self.label_delay // self.steps)
+        return max(self.feed.first, self._rows_in(max(0, int(batch)) * self.steps) - 1)
+
+    def _meaning(self, rows: int) -> Iterator[bytes]:
+        targets, kinds = self._all_targets[:rows], [(column.name, column.kind) for column in self.encoding.columns]
+        names = self.encoding.classes.names[: targets.max(initial=-1) + 1]
+        yield json.dumps([kinds, names, self.previous_label, self.label_delay, self._robust]).encode()
+        yield targets.astype("<i2").tobytes()
+
+    def _kept(self, first: int) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+        encoding = self._at_first if first == self.feed.first else self._encoded.midway
+        classes, known = encoding.classes, self._all_targets[:first].max(initial=-1) + 1
+        numbers = {name: number for name, number in classes.numbers.items() if number < known}
+        batches = int(self._has[:first].sum()) // self.steps
+        arrays = {"targets": self._all_targets[:first], "labels": self._all_labels[:first]}
+        state = {
+            "at_first": replace(
+                encoding, classes=replace(classes, names=classes.names[:known], numbers=numbers)
+            ).state(),
+            "unlearned": replace(self._unlearned, classes=Classes(classes.target)).state(),
+            "labels": [*self._rows.label_names][: self._all_labels[:first].max(initial=-1) + 1],
+            "names": self._names,
+            "robust": self._robust,
+            "unlabelled": self._unlabelled,
+        }
+        return arrays | {"batch_labels": self.labels[:batches].astype(np.int16)}, state
+
+    def _cells(self, row: int) -> dict[str, str]:
+        first = self.feed.first
+        cells = self._rows.cells(row - first) if row >= first else next(self.feed.records([row])).others
+        return {name: clean_name(cells.get(name, "")) for name in self._names}
 
     def row(self, index: int) -> TableRow:
-        """The row at this place in the stream, as it was written. Neighbouring rows are quick to read."""
-        number, _, cells = self._rows.row(index if self._places is None else int(self._places[index]))
+        """The row at this place in the stream, as it was written."""
+        place = self._rows_in(range(self.tokens)[index] + 1) - 1
         time = iso_time(int(self.times[index]), self._tick, self._zoned) if self.settings.time_field else None
         target = self.vocabulary.tokens[self._targets[index]] if self._targets[index] >= 0 else None
-        return TableRow(number, time, target, self.classes[self._contexts[index]] if self.classes else None, cells)
+        label = self.classes[self._contexts[index]] if self.classes else None
+        return TableRow(int(self.feed.rows["number"][place]), time, target, label, self._cells(place))
 
     def row_numbers(self, index: int) -> list[int]:
         places = super().row_numbers(index)
-        return self._rows.numbers(places if self._places is None else self._places[places].tolist())
+        numbers: list[int] = self.feed.rows["number"][places if self._places is None else self._places[places]].tolist()
+        return numbers
 
     def row_times(self, index: int) -> list[int]:
         return self.times[index * self.steps : (index + 1) * self.steps].tolist() if self.settings.time_field else []
@@ -154,18 +277,10 @@ class TableStream(GrowingStream, ExampleStream):
     def spelt_times(self, times: Sequence[int]) -> list[str]:
         return iso_times(times, self._tick, self._zoned)
 
-    def sample(self, every: int) -> tuple[Values, NDArray[Any]]:
-        """What one row in `every` holds, from the first, and those rows' targets."""
-        return self._encoded.values(slice(0, None, every)), self._targets[::every]
-
-    @cached_property
-    def _tick(self) -> int:
-        return int(np.gcd.reduce(self.times))
-
     def former(self) -> list[Self]:
-        if self._encoded.first_outlier >= self.tokens and (self._all_targets >= 0).all():
+        if self.feed.past or (self._encoded.first_outlier >= self.tokens and (self._all_targets >= 0).all()):
             return []
-        (stream := copy(self))._encode(self.steps, robust=False, unlabelled=False)
+        (stream := copy(self))._encode(robust=False, unlabelled=False)
         stream._digests = {}
         how = "outliers count in the scale, and rows with no target are skipped"
         stream.notes = [*self.notes, f"This run keeps the encoding that it began with: {how}."]
@@ -175,6 +290,8 @@ class TableStream(GrowingStream, ExampleStream):
         return super().mark() | {"table_shape": [*self.features, len(self.vocabulary)], "robust_scale": self._robust}
 
     def change_since(self, mark: Mapping[str, Any]) -> str | None:
+        if self.feed.past and mark["corpus_hash"] in self.feed.past.digests:
+            return None
         width, classes = mark.get("table_shape", (*self.features, len(self.vocabulary)))
         then = self.with_classes(classes)
         if (*then.features, len(then.vocabulary)) != (width, classes):

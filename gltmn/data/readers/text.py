@@ -19,6 +19,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -55,14 +56,19 @@ def open_bytes(path: Path) -> IO[bytes]:
     return _CODECS[extension[1].lower()].open(path) if extension else path.open("rb")
 
 
-def read_pieces(path: Path, encoding: str = "utf-8", errors: str = "strict") -> Iterator[str]:
-    """The lines of a text file, without its byte-order mark. An over-long one comes in pieces."""
+def read_pieces(path: Path, encoding: str = "utf-8", errors: str = "strict", skip: range = range(0)) -> Iterator[str]:
+    """The lines of a text file, without its byte-order mark. An over-long one comes in pieces.
+
+    The lines to `skip` are counted from 1, and do not include the first."""
     codec, line = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, 1
     try:
         with reading(path), io.TextIOWrapper(open_bytes(path), codec, errors) as file:
             while piece := file.readline(_PIECE):
                 line += piece.count("\n")
                 yield piece
+                if line in skip:
+                    next(islice(file, len(skip), len(skip)), None)
+                    line = skip.stop
     except UnicodeError as error:
         fault = InputError
         if isinstance(error, UnicodeDecodeError):  # its object is the block that was being decoded

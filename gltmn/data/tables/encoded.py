@@ -8,6 +8,7 @@ __all__ = ['EncodedRows']
 # %% ../../../nbs/data/tables/07_encoded.ipynb #e5f99753
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import compress
 from typing import Any
 
@@ -19,10 +20,14 @@ from .encoding import Encoding, Values, feature_inputs
 from .rows import RawRows
 
 # %% ../../../nbs/data/tables/07_encoded.ipynb #09ca34b1
-class EncodedRows:
-    """The `rows` that are `kept`, as `encoding` reads them."""
+_TYPES = (np.float64, np.float32, np.int32)  # of the values
 
-    def __init__(self, rows: RawRows, kept: NDArray[np.bool_], encoding: Encoding) -> None:
+
+class EncodedRows:
+    """The `rows` that are `kept`, as `encoding` reads them. `midway` is the encoding as it was before row `pause`."""
+
+    def __init__(self, rows: RawRows, kept: NDArray[np.bool_], encoding: Encoding, pause: int = 0) -> None:
+        self.midway, self._pause = deepcopy(encoding), pause
         self.columns, self.categorical = len(encoding.columns), encoding.categorical
         self.starts, self.first_outlier = [0], len(rows)  # the row at which one is first left out of a scale
         self._spool = Spool(self._pieces(rows, kept, encoding))
@@ -31,7 +36,11 @@ class EncodedRows:
     def _pieces(self, rows: RawRows, kept: NDArray[np.bool_], encoding: Encoding) -> Iterator[bytes]:
         done = 0
         for block in rows.blocks():
-            chosen, done = kept[done : done + len(block.targets)].tolist(), done + len(block.targets)
+            chosen = kept[done : done + len(block.targets)].tolist()
+            if done < self._pause <= done + len(chosen):
+                self.midway, before = deepcopy(encoding), chosen[: self._pause - done]
+                self.midway.values([list(compress(block.column(one.name), before)) for one in encoding.columns])
+            done += len(chosen)
             values = encoding.values([list(compress(block.column(one.name), chosen)) for one in encoding.columns])
             for column, numbers in zip(encoding.columns, values.numbers, strict=True):
                 if column.scale.first_outlier is not None:
@@ -50,17 +59,16 @@ class EncodedRows:
 
     def _block(self, block: int) -> Values:
         if not (last := self._last) or last[0] != block:
-            parts = (self._read(block, part, dtype) for part, dtype in enumerate((np.float64, np.float32, np.int32)))
+            parts = (self._read(block, part, dtype) for part, dtype in enumerate(_TYPES))
             self._last = last = block, Values(*parts)
         return last[1]
 
     def values(self, span: slice) -> Values:
-        """The rows in `span`, which must start at a multiple of its step."""
         start, stop, step = span.indices(self.starts[-1])
-        parts = []
+        parts = [[np.zeros((self.columns, 0), dtype) for dtype in _TYPES]]
         for block in range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop)):
             first = self.starts[block]
-            rows = slice(max(start - first, -first % step), stop - first, step)
+            rows = slice(max(start - first, (start - first) % step), stop - first, step)
             parts.append([array[:, rows].copy() for array in self._block(block)])
         return Values(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))
 

@@ -7,16 +7,15 @@ __all__ = ['BLOCK', 'Block', 'RawRows']
 
 # %% ../../../nbs/data/tables/05_rows.ipynb #234ea695
 import marshal
-import operator
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from ..readers.records import MOST_CLASSES, Record, Records, Spool, clean_name
+from ..readers.records import MOST_CLASSES, Record, Spool
 from .cells import amount, decimal_marks
 from ...errors import InputError
 
@@ -25,9 +24,8 @@ BLOCK = 1024
 
 
 class Block(NamedTuple):
-    """Some rows: their `numbers` in the input, their `targets` as written, and the `cells` of each other column."""
+    """Some rows: their `targets` as written, and the `cells` of each other column."""
 
-    numbers: list[int]
     targets: list[str]
     cells: dict[str, list[str]]
 
@@ -38,44 +36,30 @@ class Block(NamedTuple):
 class RawRows:
     """The rows of `records`, with the `counts` of their targets, and the number of each one's label in `labels`."""
 
-    def __init__(self, records: Records) -> None:
-        self.counts, self.label_names, self.unended = Counter[str](), dict[str, int](), False
+    def __init__(self, records: Iterable[Record], label_names: Sequence[str] = ()) -> None:
+        self.counts, self.label_names = Counter[str](), {name: number for number, name in enumerate(label_names)}
         self.names = dict[str, None]()  # of the other columns, in the order of the input
         self.marks = dict[str, set[str]]()  # the decimal marks that each column's numbers need
         self.commas = dict[str, str]()  # for a column, a number in it that has a comma
-        labels, times, self._numbers = array("h"), array("q"), array("I")
-        self._spool = Spool(self._pieces(records, labels, times))
+        labels = array("h")
+        self._spool = Spool(self._pieces(iter(records), labels))
         self.labels = np.frombuffer(labels, np.int16)
-        self.times = np.frombuffer(times, np.int64) if times else np.broadcast_to(np.int64(0), len(labels))
         self._last: tuple[int, Block] | None = None
 
-    def _whole(self, records: Records) -> Iterator[Record]:
-        for record in islice(records, records.settings.max_tokens):
-            name = record.value
-            if record.unended and name not in self.counts and name and any(one.startswith(name) for one in self.counts):
-                records.notes.append("The last line is half-written, and waits for the next run.")
-                continue
-            self.counts[name] += 1
-            self.unended = record.unended
-            if len(self.counts) > 2 * MOST_CLASSES:  # which the target's check will refuse
-                return
-            yield record
-
-    def _pieces(self, records: Records, labels: "array[int]", times: "array[int]") -> Iterator[bytes]:
-        rows = self._whole(records)
-        while block := list(islice(rows, BLOCK)):
-            numbers, targets, others, names, _, moments = zip(*block, strict=True)
+    def _pieces(self, records: Iterator[Record], labels: "array[int]") -> Iterator[bytes]:
+        # With more targets than this, their check will refuse the table.
+        while len(self.counts) <= 2 * MOST_CLASSES and (block := list(islice(records, BLOCK))):
+            targets, others, names, *_ = zip(*block, strict=True)
+            self.counts.update(targets)
             for name in dict.fromkeys(names):
                 if self.label_names.setdefault(name, len(self.label_names)) >= MOST_CLASSES:
                     raise InputError(f"label_field has over {MOST_CLASSES:,} classes.")
-            self._numbers.extend(numbers)
             labels.extend(map(self.label_names.__getitem__, names))
-            times.extend(moments if records.settings.time_field else ())
             cells = {name: [row.get(name, "") for row in others] for name in dict.fromkeys(chain.from_iterable(others))}
             self.names |= dict.fromkeys(cells)
             for name, column in cells.items():
                 self._find_marks(name, column)
-            yield marshal.dumps((list(numbers), list(targets), cells))
+            yield marshal.dumps((list(targets), cells))
 
     def _find_marks(self, name: str, cells: Sequence[str]) -> None:
         text, marks = "".join(cells), self.marks.setdefault(name, set())
@@ -96,12 +80,6 @@ class RawRows:
     def blocks(self) -> Iterator[Block]:
         return map(self._block, range(len(self._spool.edges) - 1))
 
-    def numbers(self, indices: Sequence[int]) -> list[int]:
-        """The numbers in the input of the rows at these `indices`."""
-        return list(map(self._numbers.__getitem__, indices))
-
-    def row(self, index: int) -> tuple[int, str, dict[str, str]]:
-        """A row's number in the input, its target, and its other cells."""
-        number, at = divmod(range(len(self))[operator.index(index)], BLOCK)
-        block = self._block(number)
-        return block.numbers[at], block.targets[at], {name: clean_name(block.column(name)[at]) for name in self.names}
+    def cells(self, index: int) -> dict[str, str]:
+        """A row's cells, but for its target. Neighbouring rows are quick to read."""
+        return {name: column[index % BLOCK] for name, column in self._block(index // BLOCK).cells.items()}
