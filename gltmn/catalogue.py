@@ -65,8 +65,7 @@ def recipe_kind(p: Parameters, features: Sequence[int] = ()) -> str:
 def recipes(kind: str) -> dict[str, Entry]:
     """The built-in models for this `kind` of stream."""
     general = _GENERAL.get(kind, kind)
-    suited = {name: by.get(kind) or by[general] for name, by in built_in_models.items() if {kind, general} & by.keys()}
-    return {name: entry for name, entry in suited.items() if general == "text" or not name.endswith("+cache")}
+    return {name: by.get(kind) or by[general] for name, by in built_in_models.items() if {kind, general} & by.keys()}
 
 
 def model_names(kind: str = "text") -> list[str]:
@@ -97,7 +96,7 @@ def _reads(entry: Entry, values: Mapping[str, Any]) -> set[str]:
     own = entry.options.keys() - SPEC_PARAMETERS
     reads = {*entry.reads, *(name for name in entry.needs(entry.build).values() if name not in own)}
     if entry.name.endswith("+cache"):
-        reads |= {*CACHE}
+        reads |= {"cache_size"} if values["level"] == "class" else {*CACHE}
     if values["level"] == "class" and reads & {*SPEC_PARAMETERS}:  # which `usual_network` gets through the spec
         reads |= {"modules"}
     if entry.built_in:

@@ -10,7 +10,7 @@ __all__ = ['MODULES', 'COUNTS', 'SOLVER', 'MEMORY', 'CONTEXTS', 'CACHE', 'KINDS'
 # %% ../../nbs/models/06_parts.ipynb #3a41c821
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -35,8 +35,10 @@ from ..mixers.gate import LSTMGate
 from ..mixers.interface import Mean, Mixer
 from ..mixers.weights import AdamWeights, FastWeights, NewtonWeights
 from .cache import Cached
-from .learner import NeuralLearner
+from .cached_rows import CachedRows
+from .learner import NeuralLearner, innermost
 from .memory import POLICIES, Memory
+from .product import Product
 from .registry import SPEC_PARAMETERS, find
 from ..trackers.concepts import ConceptTracker
 from ..trackers.interface import Tracker
@@ -158,4 +160,7 @@ def cache_arguments(p: Parameters) -> tuple[int, str, float | None, float | None
 
 
 def with_cache(learner: NeuralLearner, p: Parameters, cached: bool) -> NeuralLearner:
-    return Cached(learner, *cache_arguments(p)) if cached else learner
+    if not cached:
+        return learner
+    spec = cast(Product, innermost(learner)).bank.spec
+    return CachedRows(learner, spec, p.cache_size) if spec.examples else Cached(learner, *cache_arguments(p))
