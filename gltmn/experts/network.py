@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -43,8 +43,15 @@ def _load_carried(state: State, device: torch.device) -> Carried:
     return tuple(state[f"state.{n}"].to(device, copy=True) for n in range(len(part(state, "state")))) or None
 
 
+@cache
+def _arguments(method: Callable[..., Any]) -> int:
+    return len(inspect.signature(method).parameters) - 1
+
+
 def _is_recurrent(net: nn.Module) -> bool:
-    return len(inspect.signature(net.forward).parameters) > 1
+    if inspect.ismethod(forward := net.forward):  # reading a signature takes as long as running a small layer
+        return _arguments(forward.__func__) > 1
+    return len(inspect.signature(forward).parameters) > 1
 
 
 def apply(net: nn.Module, inputs: Any, state: Any) -> tuple[Tensor, Any]:
@@ -73,7 +80,7 @@ def _reads_mode(kind: type) -> bool:
 def _acts_in_training(layer: nn.Module) -> bool:
     if isinstance(layer, nn.Dropout | nn.RNNBase):
         return bool(layer.p if isinstance(layer, nn.Dropout) else layer.dropout)
-    return _reads_mode(type(layer))
+    return _reads_mode(cast(type, type(layer)))
 
 
 def needs_training_pass(net: nn.Module) -> bool:
@@ -95,20 +102,21 @@ def _switched_off(layers: Iterable[nn.Module]) -> Iterator[None]:
 
 def evaluating(net: nn.Module) -> AbstractContextManager[None]:
     """Inside, all of `net` is in evaluation mode. Afterwards each layer has the mode that it had."""
-    for layer in net.modules():
+    for layer in (layers := list(net.modules())):
         if isinstance(layer, _BatchNorm) and not layer.track_running_stats:
             raise InputError(
                 "A BatchNorm with track_running_stats=False makes each row's prediction depend on the rows beside it. "
                 "Let it track them, or use LayerNorm or GroupNorm."
             )
     # cuDNN has no gradient for a recurrent layer in evaluation mode, which changes nothing unless it has dropout.
-    return _switched_off(one for one in net.modules() if not isinstance(one, nn.RNNBase) or one.dropout)
+    return _switched_off(one for one in layers if not isinstance(one, nn.RNNBase) or one.dropout)
 
 
 @contextmanager
 def training_mode(net: nn.Module, rows: int) -> Iterator[None]:
     """For a pass to learn from. If `rows` is 1 there is no variance, so BatchNorm uses its running statistics."""
-    with torch.enable_grad(), _switched_off(one for one in net.modules() if rows == 1 and isinstance(one, _BatchNorm)):
+    norms = [layer for layer in net.modules() if isinstance(layer, _BatchNorm)] if rows == 1 else []
+    with torch.enable_grad(), _switched_off(norms):
         yield
 
 

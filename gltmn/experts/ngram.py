@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..core.state import State, nest, part
 from ..errors import InputError
-from .checks import check_rows
+from .checks import all_below, check_rows
 from gltmn.experts.counts import (
     TOKEN,
     TOKEN_BITS,
@@ -142,7 +142,7 @@ class NGram(Expert):
 
     def predict(self, inputs: Integers) -> Tensor:
         check_rows(inputs, self.rows)
-        if inputs.min() < 0 or inputs.max() >= self.spec.vocabulary:  # the compiled loops would not notice
+        if not all_below(inputs.ravel(), self.spec.vocabulary):  # the compiled loops would not notice
             raise InputError(f"The inputs must be token ids from 0 to {self.spec.vocabulary - 1}.")
         self._text = np.concatenate((self.history, inputs))
         self._contexts = suffix_hashes(self._text, self.order).reshape(-1, self.order + 1)
@@ -162,7 +162,7 @@ class NGram(Expert):
             self._statistics,
             self._before,
         )
-        return torch.from_numpy(p).to(self.spec.device).log_().view(*inputs.shape, -1)
+        return torch.from_numpy(p.reshape(*inputs.shape, -1)).to(self.spec.device).log_()
 
     def learn(self, targets: Integers) -> None:
         flat, done = targets.flatten(), len(self._known)

@@ -21,7 +21,10 @@ from ..experts.interface import Feedback, ModuleSpec
 from ..kernels.jit import Doubles, Integers
 
 # %% ../../nbs/mixers/00_interface.ipynb #ea667998
-@dataclass(frozen=True)
+_SURE, _FIRST = np.ones((1, 1)), np.zeros(1, np.int64)
+
+
+@dataclass
 class Opinions:
     """What the experts said about the `inputs` of one batch, whose targets have this `shape`."""
 
@@ -30,8 +33,8 @@ class Opinions:
     shape: torch.Size  # [steps, rows]
 
     # These are for a mixer that serves every context.
-    beliefs: Doubles = field(default_factory=lambda: np.ones((1, 1)))  # the tracker's, [steps, slots]
-    ids: Integers = field(default_factory=lambda: np.zeros(1, np.int64))  # of the context in each slot
+    beliefs: Doubles = field(default_factory=_SURE.view)  # the tracker's, [steps, slots]
+    ids: Integers = field(default_factory=_FIRST.view)  # of the context in each slot
     hidden: Tensor | None = None  # a backbone's last hidden state
 
     @cached_property
@@ -42,7 +45,8 @@ class Opinions:
     @property
     def contexts(self) -> Integers:
         """The id of the likeliest context at each step."""
-        return self.ids[self.beliefs.argmax(1)]
+        likeliest: Integers = self.ids[self.beliefs.argmax(1)]
+        return likeliest
 
 # %% ../../nbs/mixers/00_interface.ipynb #b66a38e8
 class Mixer(Part, ABC):
@@ -79,6 +83,8 @@ class Mean(Mixer):
 class Unchanged(Mixer):
     """For one expert alone, which gives log-probabilities."""
 
+    used = torch.ones(1, 1)
+
     def __init__(self) -> None:
         pass
 
@@ -94,14 +100,16 @@ def mixed(mixer: Mixer, said: Opinions) -> Tensor:
     log_p, shape = mixer.mix(said), (*said.shape, said.logits.shape[2])
     if (found := getattr(log_p, "shape", ())) != shape:
         raise InputError(f"The mixer {mixer} must return log-probabilities of shape {[*shape]}, not {[*found]}.")
-    if isinstance(log_p, Tensor):
-        return log_p.detach()
-    return torch.from_numpy(np.array(log_p, np.float32, order="C")).to(said.logits.device)
+    if not isinstance(log_p, Tensor):
+        return torch.from_numpy(np.array(log_p, np.float32, order="C")).to(said.logits.device)
+    return log_p.detach() if log_p.requires_grad else log_p
 
 
 def used_weights(mixer: Mixer, said: Opinions) -> Tensor:
     """The weights [experts, 1 or tokens] with which it did so."""
-    experts = len(said.logits)
-    if mixer.used is None:
+    used, experts = mixer.used, said.logits.shape[0]
+    if isinstance(used, Tensor) and used.dim() == 2:
+        return used
+    if used is None:
         return said.logits.new_full((experts, 1), 1 / experts)
-    return torch.as_tensor(mixer.used, dtype=said.logits.dtype, device=said.logits.device).reshape(experts, -1)
+    return torch.as_tensor(used, dtype=said.logits.dtype, device=said.logits.device).reshape(experts, -1)

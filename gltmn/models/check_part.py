@@ -79,7 +79,7 @@ def _contextual(
     )
 
 
-_HOSTS: dict[str, list[Callable[..., NeuralLearner]]] = {"module": [_growing, _contextual], "policy": [_growing]}
+_HOSTS: dict[str, list[Any]] = {"module": [_growing, _contextual], "policy": [_growing]}
 
 
 def _role(part: Any) -> str:

@@ -110,9 +110,8 @@ def modules(spec: ModuleSpec, p: Parameters, count: int, seed: int) -> Bank | Mi
         return lstms(spec, count, seed)
     for n, kind in enumerate(kinds):
         if getattr(kind, "func", kind) is NGram:  # whose settings are the run's, unless it has its own in brackets
-            kinds[n] = partial(
-                NGram, **{"order": p.ngram_order, "entries": p.ngram_entries} | getattr(kind, "keywords", {})
-            )
+            settings: dict[str, Any] = {"order": p.ngram_order, "entries": p.ngram_entries}
+            kinds[n] = partial(NGram, **settings | getattr(kind, "keywords", {}))
     return MixedExperts([partial(module, spec, kind) for kind in kinds], count, seed)
 
 # %% ../../nbs/models/06_parts.ipynb #36f3c678

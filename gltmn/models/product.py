@@ -77,8 +77,9 @@ class Product(NeuralLearner, Ensemble):
         return {"experts": str(self.bank), "mixer": str(self.mixer)}
 
     def log_entries(self, batch: int) -> dict[str, Any]:
-        weights = [round(weight, 4) for weight in self.used_weights.mean(1).tolist()]
-        return {} if isinstance(self.mixer, UnitWeight | Unchanged) else {"weights": weights}
+        if isinstance(self.mixer, UnitWeight | Unchanged):
+            return {}
+        return {"weights": [round(weight, 4) for weight in self.used_weights.mean(1).tolist()]}
 
     def sampler(self, weights: Sequence[float] | None) -> Callable[[Tensor], Tensor]:
         def step(inputs: Tensor) -> Tensor:
