@@ -166,7 +166,8 @@ class ByteMixer(Mixer):
         self._facts = np.stack((inputs, doubts, positions, contexts), 1)
         self._begin()
         log_p, weights = self._run(0, inputs[1:])
-        self._log_p, self.used = torch.from_numpy(log_p).to(said.logits.device), weights[:, self._columns].T
+        self._log_p = torch.from_numpy(log_p).to(said.logits.device)
+        self.used = torch.from_numpy(weights.T[self._columns]).to(said.logits.device)
         return self._log_p[:, None]
 
     def learn(self, said: Opinions, targets: Tensor) -> Feedback | None:
@@ -179,7 +180,7 @@ class ByteMixer(Mixer):
         self.weights, self.worth = self._weights, self._worth
         if len(self._columns) == 2:  # there are no networks
             return None
-        return Feedback(self._log_p, subtract_targets(self._log_p.exp(), targets), self._log_p.new_tensor(self.used))
+        return Feedback(self._log_p, subtract_targets(self._log_p.exp(), targets), self.used)
 
     def advance(self) -> None:
         self.history = np.concatenate((self.history, self._inputs))[-HISTORY:]

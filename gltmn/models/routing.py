@@ -167,7 +167,7 @@ class Switching(Routing[Team]):
 
     def predict(self, contexts: Sequence[Team], beliefs: Doubles, ids: Integers) -> Tensor:
         likeliest = beliefs.argmax(1)
-        first, *others = np.unique(likeliest).tolist()
+        first, *others = self._running = np.bincount(likeliest).nonzero()[0].tolist()
         logits, shape = self._run(contexts[first]), contexts[first].batch_shape(self._inputs)
         self._slots = likeliest.repeat(shape[1:].numel())  # of each token
         for slot in others:
@@ -177,8 +177,8 @@ class Switching(Routing[Team]):
         return mixed(self.mixer, self._said)
 
     def used(self) -> dict[int, list[float]]:
-        weights, slots = used_weights(self.mixer, self._said).cpu().numpy() / len(self._slots), self._slots
-        return {slot: (weights * (slots == slot)).sum(1).tolist() for slot in np.unique(slots).tolist()}
+        weights, slots = used_weights(self.mixer, self._said).cpu().numpy(), self._slots
+        return {slot: ((weights * (slots == slot)).sum(1) / len(slots)).tolist() for slot in self._running}
 
     def learn(self, targets: Tensor, context: Team) -> None:
         self._run(context)
