@@ -103,7 +103,7 @@ def open_table(folder: str | Path | None = None) -> Run:
         return open_or_make(folder)
     _check_parameters()
     table = {"corpus": "sales", "ignore_fields": "concept", "max_tokens": 8700}
-    return _example("example-table", **table, models="majority,last-label,gltmn-recall")
+    return _example("example-table", **table, models="majority,last-label,gltmn-hybrid")
 
 # %% ../nbs/12_notebook.ipynb #7d7b7d9b
 def open_tasks(folder: str | Path | None = None) -> Run:

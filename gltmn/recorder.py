@@ -29,8 +29,9 @@ from .documents.scores import Pieces, write_documents
 from .errors import DivergedError, GltmnError, InputError
 from .evaluation.footprint import footprint
 from .evaluation.forgetting import probe_metrics, read_probes
+from .evaluation.groups import group_size
 from .evaluation.held_out import Tester, prober_for
-from .evaluation.loop import Scored, learn_model, metrics_of, step_entry
+from .evaluation.loop import Scored, learn_model, log_entries, metrics_of, step_entry
 from .evaluation.preflight import has_state
 from .evaluation.prequential import Tally
 from .evaluation.serving import serving_note
@@ -51,14 +52,12 @@ _OUR_LOGS = ("losses", "pieces", "probes", "tests", "predictions")
 
 
 def _own_entries(learner: Any, batch: int, step: Scored) -> Mapping[str, Any]:
-    entries = dict(learner.log_entries(batch)) if step.learned and hasattr(learner, "log_entries") else {}
+    entries = log_entries(learner, batch, step)
     for name in (name for name in entries if name in _OUR_LOGS or not re.fullmatch(r"[\w-]{1,80}", str(name))):
         raise InputError(
             f"A log's name must be in letters, digits, - and _, and not {', '.join(_OUR_LOGS)}. It is {name!r:.60}."
         )
-    if "contexts" in entries and "contexts" in step.entries:  # what it learned from the lesson is told too
-        return entries | step.entries | {"contexts": entries["contexts"] | {"heard": step.entries["contexts"]["heard"]}}
-    return entries | step.entries
+    return entries
 
 
 class _Journal(ExitStack):
@@ -180,16 +179,22 @@ def _steps(
     description = description | {"replay": conditions(model, learner), "parts": parts_of(learner)}
     if resume and checkpoint.exists():
         position = _restore(folder, model, stream, learner) or position
-    start, settled = position["batches"], stream.settled if isinstance(stream, GrowingStream) else len(stream)
+    start, group = position["batches"], group_size(learner, stream)
+    settled = stream.settled // group * group if isinstance(stream, GrowingStream) else len(stream)
     _begin(folder, stream, description, start)
 
     def save() -> float:
         """Write a checkpoint, and return how long that took."""
         began = time.monotonic()
         if has_state(learner) and position["batches"] <= settled:
-            serving = serving_note(stream, position["batches"]) if isinstance(stream, TableStream) else {}
+            serving = serving_note(stream, position["batches"], settled) if isinstance(stream, TableStream) else {}
             save_checkpoint(checkpoint, learner.state_dict(), position | journal.position() | serving)
         return time.monotonic() - began
+
+    def note(step: Scored, seconds: float) -> Scored:
+        journal.batch(position["batches"], step)
+        position.update(batches=position["batches"] + 1, seconds=position["seconds"] + seconds)
+        return step
 
     with _Journal(folder, model, stream, learner, position) as journal:
         if not start:
@@ -198,13 +203,14 @@ def _steps(
             save()
         due, steps = time.monotonic() + interval, _timed(learn_model(model, learner, stream, start))
         for index, (step, seconds) in enumerate(steps, start):
-            position |= {"batches": index + 1, "seconds": position["seconds"] + seconds}
-            journal.batch(index, step)
-            if time.monotonic() >= due or index + 1 == settled:
+            note(step, seconds)
+            if (time.monotonic() >= due and not step.ahead) or index + 1 == settled:
                 due = max(interval, 20 * save()) + time.monotonic()
             try:
                 yield Step(index, step.loss, learner, model.label, step.batch)
             except GeneratorExit:  # asked to stop between two batches, so no work need be lost
+                while step.ahead:
+                    step = note(*next(steps))
                 save()
                 raise
     if journal.profile and isinstance(stream, TableStream):

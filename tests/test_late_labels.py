@@ -17,6 +17,7 @@ from gltmn.data.stream import make_stream
 from gltmn.evaluation.widening import widened, with_classes
 from gltmn.experiment import Config, Plan, run
 from gltmn.extend import Learner, model
+from gltmn.models.contextual import Contextual
 from gltmn.training import learn_online
 
 SIZES = {"hidden": 8, "stm": 2, "max_modules": 4, "period": 60, "lr": 0.03, "device": "cpu"}
@@ -147,7 +148,7 @@ def test_targets_at_the_end_may_be_filled_in_later():
 
 
 @pytest.mark.parametrize("previous_label", [True, False])
-@pytest.mark.parametrize("name", [name for name in model_names("examples")])
+@pytest.mark.parametrize("name", model_names("examples"))
 def test_every_model_can_be_widened(name, previous_label):
     wide = replace(resolve(Config(level="class", **SIZES), name), features=(8,), previous_label=previous_label)
     narrow = with_classes(wide, 4, 2)
@@ -205,3 +206,19 @@ def test_a_built_model_takes_no_input_for_a_label_unless_it_is_told():
     for told in (False, True):
         state = build("network", vocabulary=3, features=(3,), previous_label=told, device="cpu").state_dict()
         assert any("stay" in name for name in state) == told
+
+
+def test_a_learner_that_takes_several_batches_at_once_logs_each_and_resumes(monkeypatch):
+    monkeypatch.setattr(Contextual, "rows_at_once", 80)
+    table = rows(450, gaps=True)
+    whole = run(saved(table, models="gltmn-hybrid", out="whole"), report=False).first
+    plan = Plan(saved(table[:230], models="gltmn-hybrid", out="broken"))
+    with plan.locked(), closing(plan.steps("gltmn-hybrid")) as steps:
+        next(steps)
+    for count in (230, 450):
+        run(saved(table[:count], models="gltmn-hybrid", out="broken"), report=False)
+    assert files("broken") == files("whole") and len(whole.log) == len(whole.weights) == 23
+    assert (whole.predictions["predicted"] == table["y"])[table["y"].notna()].mean() == pytest.approx(
+        whole.metrics["accuracy"]
+    )
+    assert whole.log["loss"].isna().tolist() == table["y"].isna().groupby(table.index // 20).all().tolist()

@@ -15,6 +15,7 @@ from gltmn.core.state import flatten
 from gltmn.documents.quotes import set_quote
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
+from gltmn.explorer.browse import Contexts, Scrub
 from gltmn.extend import Learner, model
 from gltmn.report.page import write_report
 from gltmn.runs.folder import Run
@@ -168,3 +169,20 @@ def test_predictions_start_again_after_quote_was_none():
     trained_on(table[:640], "majority", steps=32, quote="none")
     found = trained_on(table, "majority", steps=32, quote="words").first.predictions
     assert found["row"].tolist() == list(range(640, 900))
+
+
+def test_the_explorer_shows_the_contexts_and_the_row_or_image(story):
+    contexts, scrub, opened = Contexts(), Scrub(), Run(story.path)
+    contexts.show(opened, opened["majority"])
+    assert "The contexts of knowing" in contexts.value and "2025-08-23" in contexts.value
+    scrub.load(opened, opened["knowing"])
+    scrub.slider.value = 20
+    assert "context 1" in scrub.text.value and "Row 400, 2025-02-04" in scrub.text.value
+    assert f">{orders()['price'][400]:g}<" in scrub.text.value
+
+    Path("orders.csv").unlink()
+    scrub.load(opened := Run(story.path), opened["knowing"])
+    assert "the corpus is gone" in scrub.text.value
+    digits = Run(run(Config(corpus="digits", lam=20, fragments=2, models="majority"), report=False).path)
+    scrub.load(digits, digits.first)
+    assert '<img src="data:image/png' in scrub.text.value

@@ -102,9 +102,11 @@ def example_at(stream: Any, place: int) -> tuple[Any, str | None]:
     values, target = batch.inputs[step, 0].numpy(), int(batch.targets[step, 0])
     name = stream.vocabulary.tokens[target] if target >= 0 else None
     if stream.kind.grows:
-        return pd.Series((row := stream.row(place)).cells, name=f"row {row.number}"), name
+        row = stream.row(place)
+        return pd.Series(row.cells, name=", ".join(filter(None, (f"Row {row.number}", row.time)))), name
     if values.ndim not in (2, 3):
-        return pd.Series(values.ravel()[: len(stream.layout.columns) if stream.layout else None]).add_prefix("x"), name
+        numbers = values.ravel()[stream.layout.numbers if stream.layout else slice(None)]
+        return pd.Series(numbers, name=f"Example {place}").add_prefix("x").astype(float).round(4), name
     if values.ndim == 3:
         values = values if values.shape[2] in (1, 3) and values.shape[0] > 4 else values.transpose(1, 2, 0)
         values = values if values.shape[2] == 3 else values.mean(2)

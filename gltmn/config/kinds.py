@@ -67,7 +67,7 @@ DIGITS = replace(
     sections=("accuracy", "labels"),
     in_fragments=True,
 )
-TABLE = replace(EXAMPLES, name="table", grows=True)
+TABLE = replace(EXAMPLES, name="table", models=f"{EXAMPLES.models},gltmn-hybrid", grows=True)
 TESTED = replace(
     EXAMPLES,
     name="tested",

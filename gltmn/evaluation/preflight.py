@@ -9,7 +9,6 @@ __all__ = ['has_state', 'preflight']
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 
 from ..catalogue import Model
 from ..core.state import flatten, unflatten
@@ -26,7 +25,12 @@ def has_state(learner: Learner) -> bool:
 
 
 def _losses(steps: Iterator[Scored]) -> list[float]:
-    return [step.loss if len(step.by_token) else 0 for step in islice(steps, 2)]
+    losses = []
+    for step in steps:
+        losses.append(step.loss if len(step.by_token) else 0)
+        if len(losses) >= 2 and not step.ahead:
+            break
+    return losses
 
 
 def _try(model: Model, stream: BaseStream) -> str | None:

@@ -41,22 +41,29 @@ class Tally:
 
     def __init__(self, stream: ExampleStream, state: Mapping[str, Any] | None = None) -> None:
         self.stream, self.repeats = stream, state["repeats"] if state else 0  # the times that last-label was right
-        self.counts = np.zeros((3, len(stream.vocabulary)), np.int64)
+        self.counts, self.waiting = np.zeros((3, len(stream.vocabulary)), np.int64), list[NDArray[np.int64]]()
         if state:
             self.counts[:, : len(state["counts"][0])] = state["counts"]
 
     def add(self, index: int, targets: NDArray[np.int64], predicted: NDArray[np.int64]) -> None:
         """Count the batch with this `index`."""
-        scored = targets >= 0
-        had, given = targets[scored], predicted[scored]
+        self.waiting.append(np.stack([targets, predicted, self.stream.last_labels(index)]))
+        if len(self.waiting) == 100:
+            self._count()
+
+    def _count(self) -> None:
+        rows, self.waiting = np.hstack([np.zeros((3, 0), np.int64), *self.waiting]), []
+        had, given, repeated = rows[:, rows[0] >= 0]
         for counts, classes in zip(self.counts, (had, given[given >= 0], had[had == given]), strict=True):
             counts += np.bincount(classes, minlength=len(counts))
-        self.repeats += int((self.stream.last_labels(index)[scored] == had).sum())
+        self.repeats += int((repeated == had).sum())
 
     def state(self) -> dict[str, Any]:
+        self._count()
         return {"counts": self.counts.tolist(), "repeats": self.repeats}
 
     def metrics(self) -> dict[str, Any]:
+        self._count()
         had, given, right = self.counts.astype(float)
         total, present, reasons = had.sum(), had + given > 0, {}
         found: dict[str, Any] = {"macro_f1": float((2 * right[present] / (had + given)[present]).mean())}

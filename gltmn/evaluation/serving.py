@@ -31,10 +31,10 @@ from .widening import widened, with_classes
 from ..models.learner import NeuralLearner, innermost
 
 # %% ../../nbs/evaluation/11_serving.ipynb #6d69895d
-def serving_note(stream: TableStream, batches: int) -> dict[str, Any]:
-    """What a checkpoint after this many `batches` must hold for its model to serve."""
-    last = min(len(stream), batches + 3 + stream.label_delay // stream.steps)
-    lessons = [lesson(stream, index) for index in range(batches, last)] if batches == stream.settled else []
+def serving_note(stream: TableStream, batches: int, settled: int) -> dict[str, Any]:
+    """What a checkpoint after this many `batches` must hold. The run's last is after those that are `settled`."""
+    last = min(len(stream), stream.settled + 3 + stream.label_delay // stream.steps)
+    lessons = [lesson(stream, index) for index in range(batches, last)] if batches == settled else []
     unsettled = [[inputs.tolist(), targets.tolist()] for inputs, targets in lessons if len(targets)]
     return {"classes": len(stream.vocabulary), "encoding": stream.encoding.state(), "unsettled": unsettled}
 

@@ -6,6 +6,8 @@
 __all__ = ['Compare', 'Contexts', 'Scrub', 'sample_classes', 'Sample']
 
 # %% ../../nbs/explorer/01_browse.ipynb #715a7ec6
+import base64
+import io
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -13,14 +15,19 @@ from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
 
 from ..analysis.colours import class_colours, same_colours
+from ..analysis.concepts import example_at, examples_of, main_tracker
 from ..analysis.contexts import plot_contexts
 from ..analysis.documents import plot_bits, plot_gain
+from ..analysis.names import start_of
 from ..analysis.player import MemoryView, bars, view
 from ..analysis.recovery import plot_recovery, plot_stream
 from ..analysis.style import NothingToShow
+from ..analysis.visits import row_runs
 from ..analysis.weights import class_weights, context_weights, module_colours
 from ..documents.quotes import read_again
 from ..errors import InputError
@@ -81,10 +88,10 @@ class Contexts(widgets.HTML):  # type: ignore[misc]
 
     def show(self, run: Run, model: ModelRun) -> None:
         self.value, tracking = "", [one for one in run.models.values() if one.has_contexts]
-        best = min(tracking, key=lambda one: one.metrics["perplexity"], default=None)
+        best = main_tracker(run) or min(tracking, key=lambda one: one.metrics["perplexity"], default=None)
         with errors_to(self):
             if tracker := model if model.has_contexts else best:
-                panels = context_panels(tracker) if tracker.kind.has_documents else [panel(plot_contexts, tracker)]
+                panels = [panel(plot_contexts, tracker)] if tracker.kind.in_fragments else context_panels(tracker)
                 self.value = f"<h4>{as_text(f'The contexts of {tracker.name}')}</h4>{''.join(map(as_figure, panels))}"
             else:
                 self.value = as_text("No model in this run tracks contexts. gltmn-recall and gltmn-hybrid do.", GREY)
@@ -99,7 +106,11 @@ def _position(model: ModelRun, batch: int) -> str:
         about = {name: document[name] for name in ("document", "time", "label", "context") if name in document}
         if document.get("context") != document.get("online_context"):
             about["context"] = f"{document['context']} in hindsight (read as {document['online_context']} at the time)"
-    about |= {name: f"{now[name]:.2f}" for name in ("loss", "accuracy") if name in now}
+    elif not model.kind.of_text and model.has_contexts:
+        with suppress(NothingToShow):
+            runs = row_runs(model)
+            about["context"] = runs["context"][runs["end"].searchsorted(batch * model.config["steps"], side="right")]
+    about |= {name: f"{now[name]:.2f}" for name in ("loss", "accuracy") if pd.notna(now.get(name))}
     return ", ".join(f"{name} {value}" for name, value in ({"Batch": batch} | about).items())
 
 
@@ -124,6 +135,28 @@ def _passage(run: Run, read: Callable[[int], str] | None, batch: int) -> str:
     marked = "background: #FDF3E3; color: black"
     return as_text(before.replace("\n", " ¶ "), GREY) + as_text(text.replace("\n", " ¶ "), marked)
 
+# %% ../../nbs/explorer/01_browse.ipynb #0dd10526
+def _examples(run: Run) -> Any:
+    """The stream of a run of examples, or why it cannot be shown."""
+    try:
+        return examples_of(run)
+    except NothingToShow as reason:
+        return str(reason)
+
+
+def _example(stream: Any, batch: int) -> str:
+    """HTML of the first row or image of a batch."""
+    if isinstance(stream, str):
+        return as_text(stream, GREY)
+    example, target = example_at(stream, batch * stream.steps)
+    about = as_text("It has no target." if target is None else f"Its class is {target}.")
+    if isinstance(example, pd.Series):
+        cells = {str(name): [start_of(str(cell), 60)] for name, cell in example[:100].items()}
+        return f"{as_text(f'{example.name}. ')}{about}{as_table(cells)}"
+    imsave(png := io.BytesIO(), example, cmap="gray_r", vmin=0, vmax=1, format="png")
+    address = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return f'<img src="{address}" alt="The example" style="width: 96px; image-rendering: pixelated"> {about}'
+
 # %% ../../nbs/explorer/01_browse.ipynb #94b38149
 class Scrub(widgets.VBox):  # type: ignore[misc]
     """A model at any batch of its run."""
@@ -133,6 +166,7 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
         self.text, self.figures = widgets.HTML(layout={"min_height": "4em"}), widgets.HTML()
         self.slider.observe(lambda _: self._show(), "value")
         self.reader = lru_cache(maxsize=1)(_reader)  # so that another model of the run does not read the corpus again
+        self.examples = lru_cache(maxsize=1)(_examples)
         self.clear()
         super().__init__([self.slider, self.text, self.figures])
 
@@ -165,6 +199,8 @@ class Scrub(widgets.VBox):  # type: ignore[misc]
         with errors_to(self.text):
             if self.model.kind.of_text:
                 self.text.value += _passage(self.run, self.reader(self.run), batch)
+            else:
+                self.text.value += _example(self.examples(self.run), batch)
 
 # %% ../../nbs/explorer/01_browse.ipynb #ad714dae
 _MOST_SAMPLES = 50

@@ -32,6 +32,8 @@ class Learner(Copyable, ABC):
 class NeuralLearner(Learner):
     """A built-in learner. It draws its random numbers from seeds of its own."""
 
+    rows_at_once = 0  # if it learns row by row inside a batch, the rows that it would rather be given
+
     predicted: Sequence[int] | None = None  # the shape of its last prediction, against which targets are checked
 
     @abstractmethod
