@@ -19,6 +19,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "river":
+        return import_module("gltmn.river")
     if name not in _HOMES:
         raise AttributeError(f"module 'gltmn' has no attribute {name!r}")
     return getattr(import_module(f"gltmn.{_HOMES[name]}"), name)

@@ -2776,6 +2776,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'gltmn.models.lstm': { 'gltmn.models.lstm.check_size': ('models/lstm.html#check_size', 'gltmn/models/lstm.py'),
                                    'gltmn.models.lstm.lstm': ('models/lstm.html#lstm', 'gltmn/models/lstm.py'),
                                    'gltmn.models.lstm.lstm_large': ('models/lstm.html#lstm_large', 'gltmn/models/lstm.py'),
+                                   'gltmn.models.lstm.network': ('models/lstm.html#network', 'gltmn/models/lstm.py'),
                                    'gltmn.models.lstm.ngram': ('models/lstm.html#ngram', 'gltmn/models/lstm.py'),
                                    'gltmn.models.lstm.one_network': ('models/lstm.html#one_network', 'gltmn/models/lstm.py')},
             'gltmn.models.memory': { 'gltmn.models.memory.Cycle': ('models/memory.html#cycle', 'gltmn/models/memory.py'),

@@ -301,7 +301,7 @@ def _check_keywords(model: Model, keywords: Mapping[str, Any]) -> None:
     p = model.parameters
     used = {"preset", "device", "plugins", "seed", "corpus", "level", "backbone", "steps", "tasks"}
     used |= {"rows"} if p.kind.of_text or keywords.get("rows") == 1 else set()
-    used |= set() if p.kind.of_text else {"previous_label"}
+    used |= set() if p.kind.of_text else {"previous_label", "label_delay"}
     used |= {"lam", "fragments", "schedule"} if p.max_modules is None else set()  # which then set the size
     for name in keywords:
         if name in model.choice.options:
@@ -318,7 +318,8 @@ def build(name: str, /, vocabulary: int, classes: int = 1, features: Sequence[in
     """The model `name`, for this many distinct tokens. The `keywords` are parameters, and the model's options.
 
     An oracle needs the number of `classes`. With `features`, the shape of one input, it learns examples.
-    Give `previous_label=True` if each input ends with the label before it, one-hot.
+    Give `previous_label=True` if each input ends with the label before it, one-hot, and
+    `label_delay` if that label is an older one.
     """
     load_plugins(read_parameter("plugins", keywords.get("plugins")))
     keywords = ({"level": "class"} if features else {}) | keywords

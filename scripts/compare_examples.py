@@ -1,13 +1,11 @@
-"""The comparisons on streams of examples that are not runs.
+"""The comparison on streams of examples that is not a run.
 
-    python scripts/compare_examples.py digits              a convolutional network, in a loop of one's own
-    python scripts/compare_examples.py river FILE TARGET   River's trees on a table of numbers; needs `pip install river`
+    python scripts/compare_examples.py digits    a convolutional network, in a loop of one's own
 
-Each prints the accuracy, test then train, as mean and standard deviation over seeds 0 to 2.
+It prints the accuracy, test then train, as mean and standard deviation over seeds 0 to 2.
 """
 
 import argparse
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -51,28 +49,12 @@ def digits(lr: float) -> Iterator[dict[str, Any]]:
                 yield {"stream": corpus, "model": name, "accuracy": right / stream.tokens}
 
 
-def river(file: str, target: str) -> Iterator[dict[str, Any]]:
-    from river.forest import ARFClassifier
-    from river.tree import HoeffdingTreeClassifier
-
-    table = pd.read_csv(file)
-    rows = table.drop(columns=target).assign(previous=table[target].shift(fill_value=0)).to_dict("records")
-    for learner in (HoeffdingTreeClassifier(), *(ARFClassifier(seed=seed) for seed in SEEDS)):
-        right, began = 0, time.process_time()
-        for row, label in zip(rows, table[target], strict=True):
-            right += learner.predict_one(row) == label
-            learner.learn_one(row, label)
-        speed = len(rows) / (time.process_time() - began)
-        yield {"stream": file, "model": type(learner).__name__, "accuracy": right / len(rows), "rows a second": speed}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("name", choices=["digits", "river"])
-    parser.add_argument("table", nargs="*", metavar="FILE TARGET")
+    parser.add_argument("name", choices=["digits"])
     parser.add_argument("--lr", type=float, default=3e-3)
     arguments = parser.parse_args()
-    found = pd.DataFrame(digits(arguments.lr) if arguments.name == "digits" else river(*arguments.table))
+    found = pd.DataFrame(digits(arguments.lr))
     print(found.groupby(["stream", "model"], sort=False).agg(["mean", "std"]).round(3).to_string())
 
 

@@ -48,7 +48,7 @@ def as_rows(inputs: Any, spec: ModuleSpec) -> Floats:
 # %% ../../nbs/experts/11_rows.ipynb #f863271d
 def check_rows_of_table(part: object, spec: ModuleSpec) -> None:
     if not spec.features or spec.rows != 1:
-        raise InputError(f"{type(part).__name__} learns examples, one after another, and cannot read text.")
+        raise InputError(f"{type(part).__name__} learns examples, one after another, and cannot read tokens.")
 
 
 def padded(array: NDArray[Any], axis: int, size: int) -> NDArray[Any]:

@@ -63,6 +63,16 @@ _PAPER: dict[str, dict[str, Any]] = {
 # %% ../../nbs/models/13_recall.ipynb #017691de
 @model(
     "gltmn-recall",
+    about="modules for each concept that it finds, recalled within a batch",
+    reads=(*MODULES, *CONTEXTS, *SOLVER, "iterations"),
+    presets=_PAPER | {"class": {"stm": 2, "shared": 1, "tracker": "concepts"}},
+    cost=estimate,
+    baselines=["gltmn"],
+    cacheable=True,
+    streams=["examples"],
+)
+@model(
+    "gltmn-recall",
     about="modules for each context that it finds, recalled within a batch",
     reads=(*MODULES, *CONTEXTS, *SOLVER, "iterations"),
     presets=_PAPER
@@ -75,7 +85,7 @@ _PAPER: dict[str, dict[str, Any]] = {
     cost=estimate,
     baselines=["gltmn"],
     cacheable=True,
-    streams=("text", "examples"),
+    streams=("text", "images"),
 )
 def recall(spec: ModuleSpec, p: Parameters, cached: bool) -> Contextual:
     return Contextual(
