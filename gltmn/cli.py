@@ -12,7 +12,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,13 @@ from .errors import GltmnError, InputError, unknown
 from .report.paper import TABLE_1
 
 # %% ../nbs/11_cli.ipynb #a0821c95
-def _run(config: Config, report: bool = True) -> None:
+def _run(config: Config, report: bool = True, as_json: bool = False) -> None:
+    from gltmn.documents.updates import outcome
     from gltmn.experiment import run
 
-    print(run(config, report=report).summary())
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):  # a model of the user's may print
+        result = run(config, report=report)
+    print(json.dumps(outcome(result), indent=1) if as_json else result.summary())
 
 
 def _sweep(config: Config, **options: Any) -> None:
@@ -147,6 +150,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_sweeps(sweep, reproduce)
     for training in (run, sweep, reproduce):
         _flag(training, "no-report", "train only", dest="report", action="store_false")
+    _flag(run, "json", "print the results and what is new as JSON", dest="as_json", action="store_true")
 
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run folder, or one sweep folder")
     _flag(report, "out", "the HTML file (default: RUN/report.html, or reports/comparison-HASH.html)")
@@ -208,7 +212,7 @@ def read_arguments(argv: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     command = given.pop("command")
     known = [*PARAMETERS, *_OPTIONS.get(command, ())]
     if extra and extra[0].startswith("--") and command in _CONFIGURED:
-        raise unknown("parameter", extra[0][2:].partition("=")[0], [*known, "config", "no-report"])
+        raise unknown("parameter", extra[0][2:].partition("=")[0], [*known, "config", "no-report", "json"])
     if extra:
         raise InputError(f"Unexpected argument {extra[0]!r}. See gltmn {command} --help.")
     if command not in _CONFIGURED:

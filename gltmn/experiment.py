@@ -27,7 +27,6 @@ from .core.progress import Progress, say, warn
 from .data.batches import BaseStream
 from .data.encoded import Encoder, encoded
 from .data.examples import as_arrays
-from .data.stream import make_stream
 from .documents.quotes import set_quote
 from .documents.updates import news
 from .errors import DivergedError, InputError, unknown
@@ -37,8 +36,9 @@ from .models.cost import check_cost, pick_device
 from .models.learner import parts_of
 from .models.registry import built_in_models
 from .recorder import Step, record, renumber
+from .runs.checkpoint import saved_position
+from .runs.feeding import Feeding
 from .runs.folder import ModelRun, Run, model_runs, shown
-from .runs.identity import find_run
 from .runs.lock import lock
 from .runs.resume import Review, set_aside
 from .runs.tensorboard import check_tensorboard
@@ -78,11 +78,20 @@ class Plan:
         # A wrong name is refused before a large corpus is read.
         labels = [resolve(config, one.label, stream.features if stream else ()).label for one in config.choices]
         retrain = labels_to_retrain(config, labels)
-        self.folder, self.stream = find_run(config.resolved(), stream or make_stream(config), root)
-        models = [resolve(config, label, self.stream.features) for label in labels]
-        check_extras(models[0], self.stream)
-        self.review = Review(self.folder, models, config.resolved(), self.stream, retrain)
-        self.models = self.review.models
+        self.feeding = feeding = Feeding(config, root, stream)
+        self.folder = feeding.folder
+        self._review(labels, retrain)
+        if feeding.goes_on and all(stored.name in self.review.afresh for stored in model_runs(self.folder)):
+            feeding.start_again()
+            self._review(labels, [*retrain, *self.review.afresh])
+        elif lacking := feeding.lacking({label: self._start(label) for label in self.unfinished()}):
+            if "changed" not in retrain:
+                raise InputError(
+                    f"{lacking}. Nothing was changed. Give it another out, where it learns the files that are left, or "
+                    "start every model again on those with --retrain changed, which keeps the old results."
+                )
+            feeding.start_again(lacking)
+            self._review(labels, retrain)
 
         self.costs = {label: self.models[label].cost(self.stream) for label in self.unfinished()}
         for label, cost in self.costs.items():
@@ -90,10 +99,25 @@ class Plan:
                 check_cost(label, cost, len(self.stream), self.device, self.models[label].limits)
         self.cannot_resume = {label: preflight(self.models[label], self.stream) for label in self.costs}
 
+    def _review(self, labels: list[str], retrain: list[str]) -> None:
+        config, self.stream = self.config, self.feeding.stream
+        models = [resolve(config, label, self.stream.features) for label in labels]
+        check_extras(models[0], self.stream)
+        self.review = Review(self.folder, models, config.resolved(), self.stream, retrain, self.feeding.refusal)
+        self.models = self.review.models
+
+    def _start(self, label: str) -> int:
+        """The batch from which a model goes on."""
+        position = {} if label in self.review.afresh else saved_position(self.folder / label / "checkpoint.safetensors")
+        return int(position.get("batches", 0))
+
     def unfinished(self) -> list[str]:
-        finished = {label for label in self.models if (self.folder / label / "metrics.json").exists()}
-        finished -= {*self.review.afresh, *self.review.appended}
+        finished = {stored.name for stored in model_runs(self.folder) if stored.finished and self._is_current(stored)}
         return [label for label in self.models if label not in finished]
+
+    def _is_current(self, stored: ModelRun) -> bool:
+        appended = stored.name in self.review.appended and stored.config["corpus_hash"] != self.stream.digest()
+        return stored.name not in self.review.afresh and not appended
 
     def warnings(self) -> list[str]:
         warnings = unread_warnings(self.config.changes(), list(self.models.values())) + self.review.warnings
@@ -131,18 +155,24 @@ class Plan:
 
     @contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:
-        """Hold the folder, set aside the results that are to be trained afresh, and keep its text within `quote`."""
+        """Hold the folder, set aside the results that are to be trained afresh, and keep its ledger and its `quote`."""
         with lock(self.folder, wait):
+            self.feeding.check_unchanged()
             self.review.compare()  # with what another process may have put there meanwhile
             if afresh := self.review.afresh:
                 say(f"The earlier results of {', '.join(afresh)} are kept in {shown(set_aside(self.folder, afresh))}.")
                 afresh.clear()
+            if to_train := self.unfinished():
+                self.feeding.write(to_train)
             for stored in model_runs(self.folder):
                 if stored.finished and stored.config["corpus_hash"] == self.stream.digest():
                     renumber(stored, self.stream)
             self.apply_quote()
             yield
             self.apply_quote()
+            self.feeding.write(
+                [label for label in self.unfinished() if not (self.folder / label / "diverged.json").exists()]
+            )
 
     def apply_quote(self) -> None:
         set_quote(self.folder, self.config.quote, self.stream)

@@ -248,7 +248,9 @@ def _finish(folder: Path, stream: BaseStream, measured: dict[str, Any]) -> None:
 
 def renumber(stored: ModelRun, stream: BaseStream) -> None:
     """Finish a model again, from its logs, if its documents are now in other rows of their file."""
-    if isinstance(stream, DocumentStream) and [*stored.documents["document"]] != [d.number for d in stream.documents()]:
+    if isinstance(stream, DocumentStream) and not stored.documents["document"].equals(
+        stream.document_table()["number"]
+    ):
         measured = {name: stored.metrics[name] for name in ("tokens_per_second", *FOOTPRINT, "finished")}
         _finish(stored.path, stream, measured)
 

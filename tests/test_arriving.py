@@ -5,9 +5,8 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import losses, made_up_text, snapshot
+from helpers import losses, made_up_text
 
-from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 
 LINES = made_up_text("abcdé", 1, lines=90).splitlines()
@@ -23,7 +22,7 @@ def day(number):
 
 
 @pytest.mark.parametrize("corpus", [lambda: "days", lambda: "days/*.jsonl*", lambda: list(Path("days").iterdir())])
-def test_a_new_file_continues_the_run_and_a_late_one_is_refused(corpus):
+def test_a_new_file_continues_the_run_and_a_late_one_is_learned_last(corpus):
     Path("days").mkdir()
     Path("days/1.jsonl").write_bytes(day(1))
     Path("days/2.jsonl").write_bytes(day(2)[:-20])
@@ -38,11 +37,9 @@ def test_a_new_file_continues_the_run_and_a_late_one_is_refused(corpus):
     assert second.path == first.path and second["ngram"].documents.equals(whole["ngram"].documents)
 
     Path("days/5.jsonl").write_bytes(day(5))
-    before = snapshot(second.path)
-    with pytest.raises(InputError, match="6 of the input's rows arrived late.*retrain"):
-        train(corpus(), time_field="date")
-    assert snapshot(second.path) == before
-    assert len(train(corpus(), time_field="date", retrain="changed")["ngram"].documents) == 24
+    third = train(corpus(), time_field="date")
+    assert third.path == first.path and "Documents that came late: 6." in third.news
+    assert list(third["ngram"].documents["time"].unique()) == [f"2024-01-{day:02}" for day in (1, 2, 10, 5)]
 
 
 def test_a_log_that_was_cut_inside_a_line_is_continued():

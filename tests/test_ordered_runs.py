@@ -153,14 +153,14 @@ def test_labels_are_for_scoring_only():
         lambda rows: [rows[0] | {"text": "x" + rows[0]["text"][1:]}, *rows[1:]],
         lambda rows: rows[:-1],
         lambda rows: [*rows[:-1], rows[-1] | {"text": rows[-1]["text"] + " more"}],
-        lambda rows: [*rows, rows[0] | {"date": "1999-01-01"}],
+        lambda rows: [*rows[:5], *rows[6:]],
     ],
 )
 def test_an_edit_to_earlier_documents_is_refused(edit):
     config = Config(**SIZES, corpus=save(documents(20)), time_field="date", models="lstm")
     before = snapshot(folder := run(config, report=False).path)
     save(edit(documents(20)))
-    with pytest.raises(InputError, match="only appending is allowed"):
+    with pytest.raises(InputError, match="line .* of docs.jsonl has been edited.*--retrain changed"):
         run(config)
     assert snapshot(folder) == before
     run(replace(config, retrain="changed"), report=False)

@@ -18,7 +18,7 @@ from ..errors import InputError
 # %% ../../nbs/config/01_choices.ipynb #92f6076e
 _CHOICE = re.compile(r"(?:(?P<label>[^=()]+?)\s*=\s*)?(?P<name>[^=()\s]+)\s*(?:\((?P<options>.*)\))?", re.DOTALL)
 _FOLDER_NAME = re.compile(r"\w[\w+=,.()-]{0,79}")
-_RESERVED = ("previous", "report.html", "text.json", "quote.json", "sweep.json", "changed")
+_RESERVED = ("previous", "ledger", "report.html", "text.json", "quote.json", "sweep.json", "changed")
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,7 @@ class GrowingStream(BaseStream):
     source: str
     feed: Feed
     provisional: int
+    margin = 0  # the tokens on either side of a batch that may be read with it
     times: NDArray[np.int64]  # of each row, in microseconds; all 0 if it has none
 
     @abstractmethod
@@ -155,7 +156,7 @@ class GrowingStream(BaseStream):
 
     def reaches(self, batch: int) -> bool:
         """Whether a model can go on from this batch with the rows that are at hand."""
-        return self.feed.first <= max(0, self._rows_in(max(0, batch * self.steps - self.label_delay)) - 1)
+        return self.feed.first <= max(0, self._rows_in(max(0, batch * self.steps - self.label_delay - self.margin)) - 1)
 
     def after(self, past: Ledger | None, earlier: int = 0) -> Self:
         """The same input as it follows another ledger, or none."""
@@ -166,7 +167,11 @@ class GrowingStream(BaseStream):
     def ledger(self, settings: dict[str, Any], source: str, digests: Sequence[str], first: int) -> Ledger:
         """The ledger of this stream, with a backlog from the feed's `first` row or from `needed_from`."""
         feed, rows = self.feed, len(self.feed.rows)
-        opening = [*feed.records(range(self._rows_in(min(self.tokens, OPENING * self.steps)) if first else 0))]
+        opening = [
+            *feed.records(
+                range(self._rows_in(min(self.tokens, OPENING * self.steps + 2 * self.margin)) if first else 0)
+            )
+        ]
         arrays, state = self._kept(first)
         return Ledger(
             source=source,

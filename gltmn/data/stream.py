@@ -28,6 +28,7 @@ from .corpus import Classes, Corpus, choose_classes, open_classes, read_corpus
 from .digits import CONTEXTS, digit_arrays, digit_stream
 from .documents import DocumentStream
 from .examples import ExampleStream, as_arrays, example_stream
+from .feeds.ledger import Ledger
 from .readers.images import read_images
 from .readers.records import DocumentSettings
 from .sales import sales
@@ -183,17 +184,17 @@ def _reading(settings: Parameters) -> DocumentSettings:
     return DocumentSettings(**{field.name: getattr(settings, field.name) for field in fields(DocumentSettings)})
 
 
-def _document_stream(settings: Parameters) -> DocumentStream:
+def _document_stream(settings: Parameters, past: Ledger | None = None) -> DocumentStream:
     reading, vocabulary = _reading(settings), Subwords.of(settings.backbone) if settings.backbone else BYTES
     if not (isinstance(settings.corpus, str) and settings.corpus == "addresses"):
-        return DocumentStream(settings.corpus, reading, settings.steps, vocabulary)
+        return DocumentStream(settings.corpus, reading, settings.steps, vocabulary, past)
     reading = replace(reading, time_field=reading.time_field or "date")
     stream = DocumentStream(addresses(), reading, settings.steps, vocabulary)
     stream.source = "addresses"
     return stream
 
 
-def _table_stream(settings: Parameters) -> TableStream:
+def _table_stream(settings: Parameters, past: Ledger | None = None) -> TableStream:
     table = TableSettings(
         ignore_fields=split_list(settings.ignore_fields),
         category_fields=split_list(settings.category_fields),
@@ -202,7 +203,7 @@ def _table_stream(settings: Parameters) -> TableStream:
         label_delay=settings.label_delay,
     )
     if not (isinstance(settings.corpus, str) and settings.corpus == "sales"):
-        return TableStream(settings.corpus, settings.target_field, _reading(settings), settings.steps, table)
+        return TableStream(settings.corpus, settings.target_field, _reading(settings), settings.steps, table, past)
     table = replace(table, ignore_fields=[*table.ignore_fields, *{"concept"} - {settings.target_field}])
     stream = TableStream(sales(settings.seed), settings.target_field, _reading(settings), settings.steps, table)
     stream.source = "sales"
@@ -293,8 +294,10 @@ _STREAMS: dict[str, Callable[[Parameters], BaseStream]] = {
 }
 
 
-def make_stream(config: Config) -> BaseStream:
-    """The stream that `config` describes."""
+def make_stream(config: Config, past: Ledger | None = None) -> BaseStream:
+    """The stream that `config` describes. Documents or a table may follow a `past` ledger."""
     settings = config.resolved()
     _check_level(settings)
+    if past:
+        return (_document_stream if settings.kind.has_documents else _table_stream)(settings, past)
     return _STREAMS[settings.kind.name](settings)

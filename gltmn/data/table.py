@@ -84,7 +84,7 @@ class TableStream(GrowingStream, ExampleStream):
     Its `encoding` is the one after the last row.
     """
 
-    kind = TABLE
+    kind, margin = TABLE, 1024
 
     def __init__(
         self,
@@ -227,7 +227,7 @@ class TableStream(GrowingStream, ExampleStream):
             np.flatnonzero(self._targets[: self.settled * self.steps] >= 0)[-LOOKBACK * self.steps :] // self.steps
         )
         batch = labelled[-LOOKBACK:].min(initial=self.settled) - -(-self.label_delay // self.steps)
-        return max(self.feed.first, self._rows_in(max(0, int(batch)) * self.steps) - 1)
+        return max(self.feed.first, self._rows_in(max(0, int(batch) * self.steps - 2 * self.margin)) - 1)
 
     def _meaning(self, rows: int) -> Iterator[bytes]:
         targets, kinds = self._all_targets[:rows], [(column.name, column.kind) for column in self.encoding.columns]

@@ -10,7 +10,6 @@ __all__ = ['LEVELS', 'quote_of', 'holds_too_much', 'quotes_of', 'read_again', 'm
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,12 +20,13 @@ from ..config.parameters import PARAMETERS, Config
 from ..config.presets import BUILT_IN
 from .concepts import concept_names
 from ..errors import GltmnError, InputError
-from ..runs.folder import ModelRun, model_runs, read_json, write_json
+from ..runs.folder import LEDGER, ModelRun, model_runs, read_json, write_json
 from ..runs.logs import checksum
 from ..runs.predictions import FILES
 
 if TYPE_CHECKING:
     from gltmn.data.batches import BaseStream
+    from gltmn.documents.sample import History
 
 # %% ../../nbs/documents/05_quotes.ipynb #f99d535f
 LEVELS = ("none", "words", "documents")  # from the least text to the most
@@ -88,13 +88,15 @@ def quotes_of(model: ModelRun) -> dict[str, Any]:
 def read_again(model: ModelRun) -> "BaseStream | None":
     """The stream that `model` was trained on, if its corpus is still there and has the same text."""
     from gltmn.data.stream import make_stream  # here, so that reading a run does not load PyTorch
+    from gltmn.runs.feeding import read_ledger
 
     config = model.config
     if not config["corpus_in_memory"]:
         given = {name: value for name, value in config["given"].items() if name not in ("modules", "policy")}
         places = {name: config[name] for name in ("corpus", "data_dir") if name in config}
         with suppress(GltmnError):
-            stream = make_stream(Config(**{name: given[name] for name in given if name in PARAMETERS} | places))
+            again = Config(**{name: given[name] for name in given if name in PARAMETERS} | places)
+            stream = make_stream(again, read_ledger(model.path.parent, again.resolved()))
             if not stream.change_since(config):
                 return stream
             return next((one for one in stream.former() if not one.change_since(config)), None)
@@ -114,31 +116,47 @@ def _identity(model: ModelRun) -> list[Any]:
     return [model.metrics["checksums"].get("documents.csv"), model.config["continued_from"], _RULES]
 
 
-def _quotes(models: Sequence[ModelRun], stream: Any, quote: str) -> list[dict[str, Any]]:
+def _earlier(model: ModelRun, quote: str) -> dict[str, Any]:
+    """What the last run found under this `quote`."""
+    stored = _stored(model, quote)
+    return {"words": {}, "trends": [], "surprising": {}} | (stored if stored.get("quote") == quote else {})
+
+
+def _quotes(models: Sequence[ModelRun], history: "History", quote: str) -> list[dict[str, Any]]:
     """The `quotes.json` of each of these `models`, which have read the same documents."""
     from gltmn.documents.stories import stories  # here, so that a bare GPU node can train
     from gltmn.documents.terms import TermReader
     from gltmn.documents.themes import marking_words, rising, trends
 
-    documents = models[0].documents
-    reader = TermReader(documents, stream.text, public=quote == "words" and not _is_built_in(models[0]))
-    by_period = trends(reader, documents["time"]) if "time" in documents else []
+    documents, public = models[0].documents, quote == "words" and not _is_built_in(models[0])
+    reader = TermReader(documents, history.text, public, history.at_hand, history.sampled)
+    by_period, whole = trends(reader, documents["time"]) if "time" in documents else [], history.at_hand.all()
     found = []
     for model in models:
-        documents, old = model.documents, model.config["continued_from"]
-        quotes: dict[str, Any] = {"quote": quote, "rules": _RULES, "of": _identity(model), "trends": by_period}
+        documents, old, earlier = model.documents, model.config["continued_from"], _earlier(model, quote)
+        kept = {} if whole else {(one["period"], one["documents"]): one for one in earlier["trends"]}
+        quotes: dict[str, Any] = {"quote": quote, "rules": _RULES, "of": _identity(model)}
+        quotes["trends"] = [kept.get((one["period"], one["documents"]), one) for one in by_period]
         if "context" in documents:
-            quotes["words"] = marking_words(reader, documents["context"])
+            words = marking_words(reader, documents["context"])
+            for context in map(str, () if whole else documents["context"].unique()):
+                words[context] = max(words.get(context, []), earlier["words"].get(context, []), key=len)
+            quotes["words"] = words
         if 0 < old < len(documents):
             before, now = map(reader.count, np.split(np.arange(len(documents)), [old]))
-            quotes["rose"] = rising(reader, before, now)
-            quotes["stories"] = stories(reader, before, now)
+            if len(before) and len(now):
+                quotes |= {"rose": rising(reader, before, now), "stories": stories(reader, before, now)}
         if quote == "documents":
             numbers = pd.concat([most_surprising(documents, first)["document"] for first in (0, old)]).items()
-            quotes["surprising"] = {n: {"text": reader.start_of(row, _EXCERPT).rstrip()} for row, n in numbers}
+            quotes["surprising"] = {}
+            for row, number in numbers:
+                if history.at_hand[row]:
+                    quotes["surprising"][number] = {"text": reader.start_of(row, _EXCERPT).rstrip()}
+                elif str(number) in earlier["surprising"]:
+                    quotes["surprising"][number] = earlier["surprising"][str(number)]
         found.append(quotes)
     if quote == "documents":
-        return [one | {"public": public} for one, public in zip(found, _quotes(models, stream, "words"), strict=True)]
+        return [one | {"public": public} for one, public in zip(found, _quotes(models, history, "words"), strict=True)]
     return found
 
 
@@ -158,6 +176,28 @@ def _add_names(models: Sequence[ModelRun], quote: str, stream: Any) -> None:
             write_json(model.path / "quotes.json", quotes)
 
 
+def _add_words(folder: Path, models: Sequence[ModelRun], quote: str, stream: Any) -> None:
+    from gltmn.documents.sample import History  # here, so that reading a run does not load PyTorch
+
+    history = History(folder, stream, thorough=any(_stored(model, quote).get("quote") != quote for model in models))
+    if (folder / LEDGER).exists():
+        history.save(folder)
+    for model, quotes in zip(models, _quotes(models, history, quote), strict=True):
+        write_json(model.path / "quotes.json", quotes)
+
+
+def _add_text(folder: Path, stream: Any) -> None:
+    """Write `text.json`. A feed adds to it, as far as its files are still there."""
+    path, goes_on = folder / "text.json", stream.kind.grows and stream.feed.first
+    texts = read_json(path) if goes_on and path.exists() else []
+    while texts and stream.reaches(len(texts) - 1):
+        texts.pop()
+    with suppress(InputError):
+        for index in range(len(texts), min(len(stream), _TEXT_BYTES // stream.steps)):
+            texts.append(stream.vocabulary.decode(stream[index].targets[:, 0].tolist()))
+    write_json(path, texts)
+
+
 def _add(folder: Path, quote: str, stream: "BaseStream | None") -> None:
     """Write what `quote` allows, where it is missing or out of date."""
     if not (finished := [model for model in model_runs(folder) if model.finished]):
@@ -174,11 +214,10 @@ def _add(folder: Path, quote: str, stream: "BaseStream | None") -> None:
     stream = (stream or read_again(latest)) if stale or needs_text else None
     if not stream or stream.change_since(latest.config):
         return
-    for model, quotes in zip(stale, _quotes(stale, stream, quote) if stale else (), strict=True):
-        write_json(model.path / "quotes.json", quotes)
+    if stale:
+        _add_words(folder, stale, quote, stream)
     if needs_text:
-        batches = islice(stream, _TEXT_BYTES // stream.steps)
-        write_json(folder / "text.json", [stream.vocabulary.decode(b.targets[:, 0].tolist()) for b in batches])
+        _add_text(folder, stream)
 
 # %% ../../nbs/documents/05_quotes.ipynb #eb94a3d0
 def _remove(folder: Path, quote: str) -> None:
@@ -196,6 +235,8 @@ def _remove(folder: Path, quote: str) -> None:
             (model.path / "quotes.json").unlink()
         else:
             write_json(model.path / "quotes.json", kept)
+    for path in folder.glob(f"{LEDGER}/sample/*") if quote == "none" else ():
+        path.unlink()
     for pattern in (".text.json.partial", ".report.html.partial", "*/.quotes.json.partial"):
         for path in folder.glob(pattern):
             path.unlink()

@@ -105,9 +105,21 @@ class TermCounts:
 
 # %% ../../nbs/documents/07_terms.ipynb #f6573858
 class TermReader:
-    """Counts the terms of rows of `documents`, whose bytes `text` gives. If `public`, only what may be published."""
+    """Counts the terms of rows of `documents`, whose bytes `text` gives. If `public`, only what may be published.
 
-    def __init__(self, documents: pd.DataFrame, text: Callable[[int, int], bytes], public: bool) -> None:
+    Where not all of some rows are `at_hand`, it counts those that are `sampled`.
+    """
+
+    def __init__(
+        self,
+        documents: pd.DataFrame,
+        text: Callable[[int, int], bytes],
+        public: bool,
+        at_hand: np.ndarray | None = None,
+        sampled: np.ndarray | None = None,
+    ) -> None:
+        self.at_hand = np.ones(len(documents), bool) if at_hand is None else at_hand
+        self.sampled = self.at_hand if sampled is None else sampled
         self.text, self.public, self.sizes = text, public, documents["bytes"].to_numpy()
         self.starts = self.sizes.cumsum() - self.sizes
 
@@ -115,8 +127,12 @@ class TermReader:
         start = int(self.starts[row])
         return self.text(start, start + min(int(self.sizes[row]), size)).decode(errors="ignore")
 
+    def readable(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.at_hand[rows].all() else rows[self.sampled[rows]]
+
     def count(self, rows: np.ndarray, sample: int = SAMPLE) -> TermCounts:
-        share = min(1, sample / self.sizes[rows].clip(max=_DOCUMENT).sum())
+        rows = self.readable(rows)
+        share = min(1, sample / max(1, self.sizes[rows].clip(max=_DOCUMENT).sum()))
         counts, runs = TermCounts(), set[tuple[str, ...]]()
         for row in np.sort(np.random.default_rng(0).permutation(rows)[: math.ceil(share * len(rows))]).tolist():
             # The @ spoils the last word of a document that was cut, which may be the start of an address.

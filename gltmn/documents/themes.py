@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, xlogy
 
+from ..data.readers.times import absurd_times, read_iso
 from .terms import LEAST, SAMPLE, TermCounts, TermReader
 
 # %% ../../nbs/documents/04_themes.ipynb #9a8a919b
@@ -23,7 +24,7 @@ _MOST_CONTEXTS = 100
 
 def marking_words(reader: TermReader, contexts: pd.Series, most: int = 10) -> dict[str, list[str]]:
     """The words of each of the largest contexts, given the context of each document."""
-    rows = contexts.groupby(contexts).indices
+    rows = {context: own for context, own in contexts.groupby(contexts).indices.items() if len(reader.readable(own))}
     largest = sorted(rows, key=lambda context: -reader.sizes[rows[context]].sum())[:_MOST_CONTEXTS]
     groups, everywhere, marks = {}, Counter[str](), {}
     for context in largest:
@@ -126,8 +127,9 @@ def _period_name(start: np.datetime64, unit: str, count: int) -> str:
 
 def periods(times: pd.Series) -> dict[str, np.ndarray]:
     """The rows of each period, given each document's ISO time."""
-    instants = np.array(times.str.removesuffix("Z").tolist(), "M8[us]")
+    instants = read_iso(times).astype("M8[us]")
     order = instants.argsort(kind="stable")
+    order = order[~absurd_times(instants.astype(np.int64))[order]]
     for unit, count in _UNITS:
         ticks = instants[order].astype(f"M8[{unit}]").astype(np.int64)
         starts, first = np.unique(ticks - (ticks - _ORIGINS.get(unit, 0)) % count, return_index=True)
@@ -147,7 +149,7 @@ def trends(reader: TermReader, times: pd.Series, most: int = 8) -> list[dict[str
     """For each `period` but the first: its number of `documents`, and what `rose` and `faded`.
 
     A term's share `before` is that of the periods `since` the one that it names."""
-    if len(spans := periods(times)) < 2:
+    if len(spans := {name: rows for name, rows in periods(times).items() if len(reader.readable(rows))}) < 2:
         return []
     names, counted, found = list(spans), _Periods(reader, [_pruned(reader.count(rows)) for rows in spans.values()]), []
     for now, name in enumerate(names[1:], 1):

@@ -120,7 +120,13 @@ def _reader(run: Run) -> Callable[[int], str] | None:
     if len(stored) >= len(run.first.log):
         return stored.__getitem__
     if stream := read_again(run.first):
-        return lambda batch: stream.vocabulary.decode(stream[batch].targets[:, 0].tolist())
+
+        def read(batch: int) -> str:
+            with suppress(InputError):  # a feed's old files may be gone
+                return stream.vocabulary.decode(stream[batch].targets[:, 0].tolist())
+            return "".join(stored[batch : batch + 1])
+
+        return read
     return (lambda batch: "".join(stored[batch : batch + 1])) if stored else None
 
 

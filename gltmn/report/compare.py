@@ -78,7 +78,8 @@ def _stream(run: Run, across_seeds: bool) -> tuple[Any, ...]:
 
 def comparable(runs: Sequence[Run], across_seeds: bool = False) -> bool:
     """Where the hash also covers the order, as with blur, `across_seeds` the parameters stand for it."""
-    return len({_stream(run, across_seeds) for run in runs}) == 1
+    rows = {run.first.config.get("rows_hash") for run in runs}  # the same, however many updates a feed took
+    return len({_stream(run, across_seeds) for run in runs}) == 1 or (len(rows) == 1 and None not in rows)
 
 
 def findings(runs: Sequence[Run]) -> list[str]:

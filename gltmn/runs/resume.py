@@ -19,7 +19,7 @@ from ..data.batches import BaseStream
 from ..errors import InputError
 from ..models.cost import check_cost, pick_device
 from .checkpoint import load_checkpoint
-from .folder import ModelRun, model_runs, shown
+from .folder import LEDGER, ModelRun, model_runs, shown
 from .identity import INCIDENTAL, describe
 from .logs import check_logs
 from .migrations.names import old_tokens
@@ -32,7 +32,7 @@ def _changed(old: Mapping[str, Any], new: Mapping[str, Any], names: Collection[s
     return [f"{name} was {old[name]}, and is now {new[name]}" for name in names]
 
 
-def _stream_changes(old: ModelRun, new: Mapping[str, Any], stream: BaseStream) -> list[str]:
+def _stream_changes(old: ModelRun, new: Mapping[str, Any], stream: BaseStream, refusal: str) -> list[str]:
     if _changed(old.config, new, ["backbone_hash"]):
         was, now = (
             "{backbone} (revision {backbone_revision!r}, hash {backbone_hash:.8})".format_map(one)
@@ -42,7 +42,7 @@ def _stream_changes(old: ModelRun, new: Mapping[str, Any], stream: BaseStream) -
     layout = ("seed", "steps", "level", *(() if stream.kind.grows else ("lam", "fragments", "rows")))
     if changes := _changed(old.config, new, layout):
         return changes
-    if problem := stream.change_since(old.config):
+    if problem := refusal or stream.change_since(old.config):
         return _changed(old.config, new, RUN_PARAMETERS - {*INCIDENTAL}) or [old_tokens(old) or problem]
     return []
 
@@ -84,6 +84,10 @@ def _saved_batches(old: ModelRun) -> int:
 # %% ../../nbs/runs/07_resume.ipynb #eb44e1b3
 _EDITED = "the registered code has changed"
 _WAYS_ON = 'Give it another label, or set retrain to {} or to "changed", which keeps the old results under previous/.'
+_START_AGAIN = (
+    "Choose another out, or start again on today's input with --retrain changed, which keeps the old results under "
+    "previous/."
+)
 
 
 def _ours_changed(model: Model, old: ModelRun) -> bool:
@@ -125,7 +129,10 @@ def _refusal(old: ModelRun, what: str, advice: str) -> InputError:
 
 # %% ../../nbs/runs/07_resume.ipynb #388b0fd3
 class Review:
-    """Refuses `models` that clash with `folder`, or finds those to train `afresh` or on an `appended` stream."""
+    """Refuses `models` that clash with `folder`, or finds those to train `afresh` or on an `appended` stream.
+
+    A `refusal` says why `stream` does not follow that of any stored model.
+    """
 
     def __init__(
         self,
@@ -134,8 +141,9 @@ class Review:
         settings: Resolved,
         stream: BaseStream,
         retrain: Collection[str] = (),
+        refusal: str = "",
     ) -> None:
-        self.folder, self.stream, self.retrain = folder, stream, {*retrain}
+        self.folder, self.stream, self.retrain, self.refusal = folder, stream, {*retrain}, refusal
         self.afresh, self.appended, self.warnings = list[str](), list[str](), list[str]()
         self.models, started = {m.label: m.on(stream) for m in models}, model_runs(folder)
         for old in started:
@@ -159,9 +167,12 @@ class Review:
         _check_strangers(self.folder, self.models, [old.name for old in started])
         for old in (old for old in started if old.name not in self.afresh):
             new = self.descriptions.get(old.name)
-            if changes := _stream_changes(old, new or next(iter(self.descriptions.values())), self.stream):
+            if changes := _stream_changes(
+                old, new or next(iter(self.descriptions.values())), self.stream, self.refusal
+            ):
                 if not (self.stream.kind.grows and new and self._may_retrain(old)):
-                    raise _refusal(old, "; ".join(changes), "Choose another out, or move that folder away.")
+                    advice = "Choose another out, or move that folder away."
+                    raise _refusal(old, "; ".join(changes), _START_AGAIN if self.stream.kind.grows and new else advice)
                 self.afresh.append(old.name)
             elif new:
                 self._compare_model(old, new)
@@ -195,4 +206,6 @@ def set_aside(folder: Path, labels: Collection[str]) -> Path:
     for name in (*labels, "report.html"):
         if (folder / name).exists():
             (folder / name).rename(previous / name)
+    if (folder / LEDGER).exists() and not model_runs(folder):
+        (folder / LEDGER).rename(previous / LEDGER)
     return previous

@@ -25,7 +25,7 @@ from llvmlite.binding import get_host_cpu_name
 
 import gltmn
 from ..catalogue import Model
-from ..data.batches import BaseStream
+from ..data.batches import OPENING, BaseStream, GrowingStream
 from ..data.examples import ExampleStream
 from ..errors import DivergedError
 from ..evaluation.loop import learn_model
@@ -149,8 +149,10 @@ def replay(model: Model, stream: BaseStream, stored: ModelRun, batches: int, new
         stream, batches = stream.with_classes(first["classes"]), min(batches, first["batches"])
         model = model.on(stream)
     with _threads(stored.config["replay"]["threads"]), (stored.path / "losses.jsonl").open("rb") as log:
-        extent = (batches, 0, inf) if _in_doubt(model, stored, new, stream) else _extent(model, stored, stream)
-        wanted, least, most = extent
+        in_doubt = _in_doubt(model, stored, new, stream)
+        if isinstance(stream, GrowingStream) and stream.feed.first and (not in_doubt or stream.feed.gone().any()):
+            batches = min(batches, OPENING)
+        wanted, least, most = (batches, 0, inf) if in_doubt else _extent(model, stored, stream)
         tolerance, losses, now = _tolerance(model, stored), _losses(model, stream), list[float]()
         losses = chain(list(islice(losses, 1)), losses)  # which is slow if anything must be compiled
         began = time.monotonic()

@@ -54,10 +54,12 @@ class Feed:
         half = _half(merge.size, split)
         self.part = "" if split == "all" else f"#{half.start}"
         self.rows, self._origins = on_disk(merge.rows[half]), on_disk(merge.origins[half])
-        self.unended = any(
-            one.unended and one.entries["row"][-1] == half.stop - 1 for one in self.files if not one.gone
-        )
+        self.unended = any(one.unended and one.entries["row"][-1] == half.stop - 1 for one in self.present)
         self.notes = [*reading.records.remarks(), *self._notes(merge)]
+
+    @property
+    def present(self) -> list[SeenFile]:
+        return [file for file in self.files if not file.gone]
 
     def _notes(self, merge: Merge) -> Iterator[str]:
         noun = "Row" if self.reading.records.columns.others else "Document"
@@ -100,9 +102,9 @@ class Feed:
                 record = self._left[0].record(place)
             yield record
 
-    def backlog_size(self, first: int) -> int:
+    def backlog_size(self) -> int:
         """Roughly the bytes of the records from row `first` on."""
-        rows = range(first, len(self.rows), 1 + (len(self.rows) - first) // 1000)
+        rows = range(self.first, len(self.rows), 1 + (len(self.rows) - self.first) // 1000)
         return rows.step * sum(len(str(record[:3])) for record in self.records(rows))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def _from_format_1(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
         log = folder / "losses.jsonl"
         batches = log.read_bytes().count(b"\n") if log.exists() else 0
         missing["stream_tokens"] = batches * config["steps"] * config["rows"]
-    missing |= {"settled": [(missing | config)["stream_tokens"], config["corpus_hash"]], "last_time": [0, math.inf]}
+    missing |= {"settled": [(missing | config)["stream_tokens"], config["corpus_hash"]]}
     kept = {name: value for name, value in config.items() if name not in ("code_hash", "context_hash")}
     return _DEFAULTS | _BEFORE_0_2 | missing | kept | {"format_version": 2}
 
