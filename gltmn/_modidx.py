@@ -3886,8 +3886,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'gltmn/trackers/concepts.py'),
                                          'gltmn.trackers.concepts.ConceptTracker._excess': ( 'trackers/concepts.html#concepttracker._excess',
                                                                                              'gltmn/trackers/concepts.py'),
-                                         'gltmn.trackers.concepts.ConceptTracker._finish': ( 'trackers/concepts.html#concepttracker._finish',
-                                                                                             'gltmn/trackers/concepts.py'),
                                          'gltmn.trackers.concepts.ConceptTracker._fits': ( 'trackers/concepts.html#concepttracker._fits',
                                                                                            'gltmn/trackers/concepts.py'),
                                          'gltmn.trackers.concepts.ConceptTracker._open': ( 'trackers/concepts.html#concepttracker._open',

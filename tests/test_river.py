@@ -32,10 +32,12 @@ def test_it_works_in_a_pipeline_with_late_labels_and_features_that_come_and_go()
     assert accuracy(preprocessing.MaxAbsScaler() | gltmn.river.Classifier(), rows, delay=10) > 0.75
 
 
-def test_late_labels_do_not_teach_it_to_trust_the_last_one():
+def test_late_labels_do_not_teach_it_to_trust_the_last_one(monkeypatch):
     random = np.random.default_rng(0)
     rows = [({"x": label + random.normal()}, label) for label in np.repeat(random.integers(2, size=100), 10).tolist()]
-    assert accuracy(gltmn.river.Classifier(), rows, delay=30) > 0.62  # x alone allows 0.69, and the last label 0.5
+    remembering = accuracy(gltmn.river.Classifier(), rows, delay=30)
+    monkeypatch.setattr(gltmn.river, "_PREDICTIONS_KEPT", 0)
+    assert remembering > accuracy(gltmn.river.Classifier(), rows, delay=30) + 0.03
 
 
 def test_a_river_model_gets_a_memory_and_its_own_dicts():

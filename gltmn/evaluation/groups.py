@@ -42,7 +42,8 @@ def _entries(entries: Mapping[str, Any], learner: Any, rows: slice, last: bool) 
         note, ids = entries["contexts"], learner.tracker.ids.tolist()
         heard = note["heard"][rows]
         if not (last and {"parent", "merged"} & note.keys()):
-            present = heard[-1] if heard[-1] in ids else note["context"]
+            owners = (learner.tracker.changes.owners or note["heard"])[rows]
+            present = owners[len(owners) // 2] if owners[len(owners) // 2] in ids else note["context"]
             note = {"context": present, "place": ids.index(present) if present in ids else note["place"]}
         own["contexts"] = note | {"heard": heard}
     return own

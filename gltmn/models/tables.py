@@ -40,13 +40,15 @@ def on_rows(
     """The model, with these experts for each context's `own`. The tracker goes by them if they are to `judge`."""
     shared = [LabelCounts(spec), Linear(spec), *([NearestRows(spec, p.cache_size)] if cache else [])]
     experts = sum(map(len, [*shared, *own()]))
-    return Contextual(
+    learner = Contextual(
         check_tracker(find("tracker", p.tracker, TRACKERS)(spec, p.slots if memory else 1), spec),
         shared=shared,
         per_context=own,
         mixer=Pooling(named_mixer(spec, p, experts) or RowWeights(spec, experts), judge),
         when_full=find("when_full", p.when_full, RULES),
     )
+    learner.rows_at_once = 80
+    return learner
 
 # %% ../../nbs/models/19_tables.ipynb #bd826479
 def _cost(spec: ModuleSpec, p: Parameters) -> Cost:

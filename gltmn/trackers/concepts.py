@@ -130,28 +130,26 @@ class ConceptTracker(Tracker):
         self._targets = targets.numpy(force=True).ravel()
 
     def learn(self, loss: Callable[[int], float]) -> int:
-        targets, before = self._targets, self.ids[self.present]
+        targets, was, before = self._targets, self.present, int(self.ids[self.present])
         self.belief = _filter(self.belief, self._p, targets, self._used, self.switch)[-1]
         self.held_inputs = np.concatenate((self.held_inputs, self._x))
         self.held_targets = np.concatenate((self.held_targets, targets))
         self.held_losses = np.concatenate((self.held_losses, _losses(self._p, targets)), 1)
-        self.changes.lessons, self.unchecked = [], self.unchecked + len(targets)
+        self.changes.lessons, self.unchecked, since = [], self.unchecked + len(targets), math.inf
         if self.slots == 1:
             self._release(len(targets))
         elif self.unchecked >= _EVERY:
-            self.unchecked = 0
-            since = self._decide()
+            self.unchecked, since = 0, self._decide()
             if not self.changes.opened:
                 self._review()
-            if 2 * since < len(targets):  # most of this batch came before the switch
-                earlier = np.flatnonzero((self.ids == before) & (self.last_used >= 0))
-                return self._finish(int(earlier[0]) if len(earlier) else self.present)
-        return self._finish(self.present)
-
-    def _finish(self, slot: int) -> int:
         if not self.ask:
             self.judges.follow(self.changes, self.ids)
-        return slot
+
+        later = int(min(since, len(targets)))
+        self.changes.owners = [before] * (len(targets) - later) + [int(self.ids[self.present])] * later
+        if 2 * later >= len(targets) or self.changes.opened or self.last_used[was] < 0:
+            return self.present
+        return was
 
     def _rivals(self) -> list[tuple[float, int, int]]:
         """The gain, the start and the slot of each context that may have taken over, the likeliest first."""

@@ -36,6 +36,9 @@ class Changes:
     opened: list[tuple[int, int]] = field(default_factory=list)
     merged: list[int] = field(default_factory=list)
     lessons: list[Lesson] | None = None
+    owners: list[int] | None = (
+        None  # the id of each step's context, from a tracker that can place a switch inside a batch
+    )
 
     def lessons_by_slot(self, ids: Integers) -> list[tuple[int, Lesson]]:
         """Those whose contexts are still among these `ids`."""
