@@ -37,7 +37,9 @@ _BATCHES, _STEPS = 6, 12
 _SPECS = {
     "rows": ModuleSpec(7, 4, 4, layers=1, lr=0.03, steps=_STEPS, rows=3),
     "bytes": ModuleSpec(256, 4, 4, layers=1, lr=0.03, steps=_STEPS, rows=1, level="byte"),
-    "examples": ModuleSpec(3, 4, 4, layers=1, lr=0.03, steps=_STEPS, rows=1, level="class", features=(6,)),
+    "examples": ModuleSpec(
+        3, 4, 4, layers=1, lr=0.03, steps=_STEPS, rows=1, level="class", features=(6,), previous_label=True
+    ),
 }
 
 
