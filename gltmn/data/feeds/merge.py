@@ -135,7 +135,8 @@ class Merge:
                 i, j = shared(self.rows[other.entries["row"]], new)
                 rows = other.entries["row"][i]
                 fresh = free[j] & ~np.isin(rows, at)
-                at[j[fresh]] = rows[fresh]
+                if len(i) >= FEWEST or free.all():  # a second overlap that is short is more likely chance
+                    at[j[fresh]] = rows[fresh]
         self.repeats += np.count_nonzero(at >= 0) - (found_here if own else 0)
 
         file = replace(seen, id=same.id if same else len(self.names), entries=np.zeros(len(new), ENTRY))

@@ -22,6 +22,10 @@ def _none() -> Pairs:
     return np.arange(0), np.arange(0)
 
 
+def _size(pairs: Pairs) -> int:
+    return len(pairs[0])
+
+
 def _single(keys: Keys) -> NDArray[np.bool_]:
     _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
     single: NDArray[np.bool_] = counts[which] == 1
@@ -55,7 +59,7 @@ def _rising(values: NDArray[np.intp]) -> NDArray[np.intp]:
     return np.array(chain[::-1])
 
 
-def _by_landmarks(old: Keys, new: Keys) -> Pairs:
+def _by_landmarks(old: Keys, new: Keys, share: float) -> Pairs:
     (i, j), in_old, in_new = _equal(old, new), _single(old), _single(new)
     marks = in_old[i] & in_new[j]
     if len(i) == len(old) and marks.sum() >= max(FEWEST, len(old) / 2):  # all of it is there, in whatever order
@@ -66,7 +70,7 @@ def _by_landmarks(old: Keys, new: Keys) -> Pairs:
     i, j = i[marks][chain], j[marks][chain]
     before, after = min(i[0], j[0]), min(len(old) - i[-1], len(new) - j[-1])
     one, other = slice(i[0] - before, i[-1] + after), slice(j[0] - before, j[-1] + after)
-    if 3 * len(chain) < 2 * min(in_old[one].sum(), in_new[other].sum()):
+    if len(chain) < share * min(in_old[one].sum(), in_new[other].sum()):
         return _none()
     i, j = _equal(old[one], new[other])
     return i + one.start, j + other.start
@@ -85,21 +89,23 @@ def _by_ends(old: Keys, new: Keys, same_file: bool) -> Pairs:
     return _none()
 
 
-def _in_order(old: Keys, new: Keys, same_file: bool) -> Pairs:
+def _by_either_end(old: Keys, new: Keys, same_file: bool) -> Pairs:
     j, i = _by_ends(new, old, same_file=False)  # as in exports that have the newest row first
-    return max(_by_ends(old, new, same_file), (i, j), _by_landmarks(old, new), key=lambda pairs: len(pairs[0]))
+    return max(_by_ends(old, new, same_file), (i, j), key=_size)
 
 # %% ../../../nbs/data/feeds/01_overlap.ipynb #c8c6b0b3
 def shared(old: NDArray[Any], new: NDArray[Any], same_file: bool = False) -> Pairs:
     """The places of the rows that `new` repeats from `old`. Both have the fields `key` and `time`."""
     if not len(old) or not len(new):
         return _none()
-    pairs = _in_order(old["key"], new["key"], same_file)
-    if old["time"].any() and len(pairs[0]) < min(len(old), len(new)):
-        one, other = (np.lexsort((rows["key"], rows["time"])) for rows in (old, new))
-        i, j = _in_order(old["key"][one], new["key"][other], same_file)
-        pairs = max(pairs, (one[i], other[j]), key=lambda pairs: len(pairs[0]))
-    return pairs
+    if _size(exact := _by_either_end(old["key"], new["key"], same_file)) >= FEWEST:
+        return exact
+    pairs = max(exact, _by_landmarks(old["key"], new["key"], share=2 / 3), key=_size)
+    if not old["time"].any():
+        return pairs
+    one, other = (rows["key"][np.lexsort((rows["key"], rows["time"]))] for rows in (old, new))
+    by_time = _by_either_end(one, other, same_file), _by_landmarks(one, other, share=1 / 3)
+    return _equal(old["key"], new["key"]) if _size(pairs) >= FEWEST or any(map(_size, by_time)) else pairs
 
 # %% ../../../nbs/data/feeds/01_overlap.ipynb #634d79c5
 def _resembles(old: Keys, new: Keys) -> bool:
