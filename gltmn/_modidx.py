@@ -3953,6 +3953,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'gltmn/trackers/contradiction.py'),
                                               'gltmn.trackers.contradiction.novelty': ( 'trackers/contradiction.html#novelty',
                                                                                         'gltmn/trackers/contradiction.py'),
+                                              'gltmn.trackers.contradiction.recognises': ( 'trackers/contradiction.html#recognises',
+                                                                                           'gltmn/trackers/contradiction.py'),
                                               'gltmn.trackers.contradiction.rivals': ( 'trackers/contradiction.html#rivals',
                                                                                        'gltmn/trackers/contradiction.py'),
                                               'gltmn.trackers.contradiction.verdict': ( 'trackers/contradiction.html#verdict',

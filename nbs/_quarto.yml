@@ -18,6 +18,8 @@ website:
       - addresses.ipynb
       - backbones.ipynb
       - examples/digits.ipynb
+      - examples/class_incremental.ipynb
+      - examples/frozen_encoder.ipynb
       - section: Models
         contents: models/*
       - section: Trackers

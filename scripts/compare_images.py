@@ -1,0 +1,104 @@
+"""The tables of docs/images.md.
+
+    python scripts/compare_images.py split FOLDER    Split Fashion-MNIST, with each method tuned first
+    python scripts/compare_images.py cnn FOLDER      the same for the replay methods, with `cnn`
+    python scripts/compare_images.py whole FOLDER    all 60,000 images
+    python scripts/compare_images.py both FOLDER     classes in turn, under two label maps that recur
+    python scripts/compare_images.py digits          label maps, and permuted pixels
+
+FOLDER has Fashion-MNIST's four IDX files. Runs are kept under reports/images, so a second call only prints.
+Figures are per cent, as the mean ± the standard deviation over seeds.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gltmn.data.readers.images import read_images
+from gltmn.experiment import Config, run
+from gltmn.sweep import sweep
+
+OUT = Path("reports", "images")
+METRICS = ["final_accuracy", "anytime_accuracy", "forgetting", "accuracy"]
+
+
+def _tuned(name: str, folder: str, grids: list[str], **parameters: Any) -> pd.DataFrame:
+    """Each model's best settings on images held out of the training set, run on the test set with other seeds."""
+    config = Config(corpus=folder, tasks=5, max_tokens=10_000, out=OUT / name, **parameters)
+    table = sweep(config, ";".join(grids), dev_seeds=100, workers=1, report=False).table
+    print(table.query("stage == 'dev'")[["model", "settings", "final_accuracy"]].round(3).to_string(index=False))
+    return table.query("stage == 'report'").set_index(["model", "settings"])[METRICS]
+
+
+def split(folder: str) -> pd.DataFrame:
+    grids = [
+        "models=network lr=3e-4,3e-3 hidden=256",
+        "models=ewc lr=1e-3,3e-3 hidden=256 ewc.strength=100,1e4,1e6",
+        "models=replay lr=1e-3,3e-3,1e-2 hidden=256 replays=3,8",
+        "models=er-ace lr=3e-4,1e-3 hidden=256 replays=3,8",
+        "models=der lr=1e-3,3e-3 hidden=256 replays=3,8 der.alpha=0.3 der.beta=1",
+        "models=gltmn,gltmn-recall",
+        "models=least-squares,gltmn-hybrid",
+    ]
+    return _tuned("split", folder, grids)
+
+
+def cnn(folder: str) -> pd.DataFrame:
+    grid = "models=replay,der,er-ace lr=1e-3,3e-3 der.alpha=0.3 der.beta=1"
+    return _tuned("cnn", folder, [grid], modules="cnn", replays=3, probe_every=2000)
+
+
+def _runs(name: str, metrics: list[str], seeds: int = 3, **parameters: Any) -> Iterator[pd.DataFrame]:
+    for seed in range(seeds):
+        yield run(Config(**parameters, seed=seed, out=OUT / f"{name}-{seed}"), report=False).table()[metrics]
+
+
+def whole(folder: str) -> pd.DataFrame:
+    models = "replay(hidden=256,lr=3e-3,replays=3),gltmn-hybrid"
+    return pd.concat(_runs("whole", METRICS, corpus=folder, tasks=5, models=models))
+
+
+def both(folder: str, every: int = 700) -> pd.DataFrame:
+    """Five tasks of 2,000, and a change of label map after `every` images. The test set has the last map."""
+    models = "replay(hidden=256,lr=3e-3,replays=3),gltmn-recall,least-squares,gltmn-hybrid,independent(modules=least-squares)"
+    data, tables = read_images(folder), []
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        tasks, maps = random.permutation(10).reshape(5, 2), np.stack([random.permutation(10) for _ in range(2)])
+        rows = np.concatenate([random.permutation(np.flatnonzero(np.isin(data.y, task)))[:2000] for task in tasks])
+        turn = np.arange(len(rows)) // every % 2
+        stream, test = (data.x[rows], maps[turn, data.y[rows]], turn), (data.test.x, maps[turn[-1], data.test.y])
+        config = Config(models=models, seed=seed, probe_every=len(rows), out=OUT / f"both-{seed}")
+        result = run(config, stream=stream, test=test, report=False)
+        tables.append(pd.DataFrame({name: one.metrics for name, one in result.models.items()}).T)
+    table = pd.concat(tables)[["final_accuracy", "accuracy"]].astype(float)
+    print("gltmn-hybrid by seed:", table.loc["gltmn-hybrid", "final_accuracy"].round(3).tolist())
+    return table
+
+
+def digits(folder: str) -> pd.DataFrame:
+    sizes = {"lam": 1200, "fragments": 30, "models": "network,replay,gltmn,gltmn-recall,gltmn-hybrid,independent"}
+    runs = {
+        corpus: pd.concat(_runs(corpus, ["accuracy", "accuracy_at_switch"], corpus=corpus, **sizes))
+        for corpus in ("digits", "digits-permuted")
+    }
+    return pd.concat(runs)
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (split, cnn, whole, both, digits)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("folder", nargs="?", default="/usr/share/datasets/fashion-mnist")
+    arguments = parser.parse_args()
+    found = 100 * tables[arguments.table](arguments.folder)
+    by_model = found.groupby(level=list(range(found.index.nlevels)), sort=False, dropna=False)
+    print(by_model.agg(lambda seeds: f"{seeds.mean():.1f} ± {seeds.std():.1f}").to_string())
+
+
+if __name__ == "__main__":
+    main()
