@@ -96,14 +96,17 @@ def _mix(
     patterns: Integers, experts: Floats, facts: Integers, known: Integers,
 ) -> tuple[Floats, Floats]:  # fmt: skip
     """The log-probabilities [steps, 256] and the experts' weights [steps, experts]. `facts` has each step's input,
-    doubt, position and context. It learns from each `known` target in turn."""
+    doubt, position and context. `experts` is [experts, steps, 256], and may have earlier steps too. It learns from
+    each `known` target in turn."""
+    first = experts.shape[1] - len(facts)
     log_p, used = np.empty((len(facts), 256), np.float32), np.empty((len(facts), weights.shape[2]), np.float32)
     gates, surprises, error = np.zeros(GATES, np.int64), np.empty(256, np.uint8), np.empty(256, np.float32)
     blocks, logits = np.zeros((PATTERNS, 2), np.int64), np.empty((weights.shape[2], 256), np.float32)
     for t in range(len(facts)):
         for k in range(PATTERNS):
             prefetch(table.slots, home(table.slots, patterns[min(t + 1, len(facts) - 1), k]), 0)
-        (longest, size), shared, own, z = _look_up(table, patterns[t], blocks), experts[t, -2], experts[t, -1], log_p[t]
+        longest, size = _look_up(table, patterns[t], blocks)
+        shared, own, z = experts[-2, first + t], experts[-1, first + t], log_p[t]
         gates[1], gates[2], gates[4] = longest * 4 + min(size, 3), facts[t, 1], facts[t, 0]
         gates[3] = _certainty(shared) * 12 + _certainty(own)
         gates[5], gates[6] = facts[t, 2], facts[t, 3] % _GATE_VALUES
@@ -111,7 +114,7 @@ def _mix(
             surprises[y] = _surprise(np.float32(0.5) * (shared[y] + own[y]))
         for y in range(0, 256, LANES):
             for i in range(len(logits)):
-                store(logits[i], y, load(experts[t, i], y) if i < experts.shape[1] else spread(0))
+                store(logits[i], y, load(experts[i, first + t], y) if i < len(experts) else spread(0))
         voting = longest, facts[t, 2], facts[t, 3]
         cast(table.entries, blocks, time + t, voting, surprises, tables, worth, ballots, logits[-1])
         _product(logits, weights, gates, z, used[t])
@@ -152,15 +155,15 @@ class ByteMixer(Mixer):
         self._ballots.hits[:] = 0
 
     def _run(self, first: int, known: Integers) -> tuple[Floats, Floats]:
-        batch = (self._patterns[first:], self._experts[first:], self._facts[first:])
+        batch = (self._patterns[first:], self._experts, self._facts[first:])
         time, weights, worth = self.counts.time + 1 + first, self._weights, self._worth
         return _mix(self.counts.table, time, weights, worth, self._tables, self._ballots, *batch, known[first:])
 
     def mix(self, said: Opinions) -> Tensor:
         inputs, contexts = said.inputs.cpu().numpy()[:, 0].copy(), said.contexts
-        self._inputs, self._experts = inputs, np.empty((len(inputs), len(self._columns), 256), np.float32)
-        for column, logits in zip(self._columns, said.logits.cpu().numpy(), strict=True):
-            self._experts[:, column] = logits
+        self._inputs, self._experts = inputs, np.ascontiguousarray(said.logits.cpu().numpy())
+        if len(self._columns) > 2:
+            self._experts = self._experts[self._columns.argsort()]
         self._patterns, positions = find_patterns(np.concatenate((self.history, inputs)), contexts, self.counts.time)
         doubts = np.searchsorted([0.5, 0.7, 0.9, 0.99, 0.999], said.beliefs.max(1))
         self._facts = np.stack((inputs, doubts, positions, contexts), 1)
