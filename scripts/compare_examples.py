@@ -15,8 +15,8 @@ from torch import nn
 
 from gltmn.data.stream import make_stream
 from gltmn.experiment import Config
-from gltmn.models.paper import GLTMN
 from gltmn.models.contextual import recall
+from gltmn.models.paper import GLTMN
 
 SEEDS = range(3)
 

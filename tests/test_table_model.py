@@ -77,11 +77,17 @@ def test_a_row_is_predicted_from_the_rows_above_and_predicting_changes_nothing(n
         torch.testing.assert_close(learner.state_dict(), before, rtol=0, atol=0)
 
 
+def test_an_input_that_first_appears_later_in_a_batch_changes_no_earlier_row():
+    (inputs, _), learner = batches(*concepts([0], 50)[:2])[0], make()
+    inputs[:30, 0, 2] = 0
+    assert torch.equal(learner.predict(inputs)[:30], learner.predict(inputs[:30]))
+
+
 @pytest.mark.parametrize(("delay", "value", "learns"), [(0, 1, True), (0, 0.5, False), (7, 1, False)])
 def test_only_the_fresh_label_of_the_row_before_is_taken_for_its_target(delay, value, learns):
     inputs = torch.zeros(30, 1, 8)
     inputs[:, 0, 7] = value
-    last = make(label_delay=delay).predict(inputs)[-1, 0, 1].exp()
+    last = make(label_delay=delay).predict(inputs)[-1, 0, 1].exp().item()
     assert last > 0.9 if learns else last == pytest.approx(0.5)
 
 

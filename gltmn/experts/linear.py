@@ -51,11 +51,18 @@ class Linear(RowExpert):
         self.lr, self.rows = lr, RecentRows(1)
         self.weights, self.bias = np.zeros((0, spec.vocabulary), np.float32), np.zeros(spec.vocabulary, np.float32)
 
+    def _weights_for(self, rows: RecentRows) -> Floats:
+        """A copy of the weights, with zeros for the inputs that have just become active."""
+        weights = np.zeros((len(rows.active), len(self.bias)), np.float32)
+        weights[: len(self.weights)] = self.weights
+        return weights
+
     def probabilities(self, x: Floats, told: Integers) -> Floats:
-        z = standardised(x, self.rows.active, self.rows.moments)
-        return _regress(self.weights.copy(), self.bias.copy(), z, told, self.lr)
+        rows = self.rows.ready_for(x)
+        z = standardised(x, rows.active, rows.moments)
+        return _regress(self._weights_for(rows), self.bias.copy(), z, told, self.lr)
 
     def fit(self, x: Floats, targets: Integers) -> None:
-        if more := self.rows.add(x, targets):
-            self.weights = np.concatenate((self.weights, np.zeros((more, len(self.bias)), np.float32)))
+        if self.rows.add(x, targets):
+            self.weights = self._weights_for(self.rows)
         _regress(self.weights, self.bias, standardised(x, self.rows.active, self.rows.moments), targets, self.lr)

@@ -133,7 +133,7 @@ class NearestRows(RowExpert):
         return 3 * len(self.spans)
 
     def probabilities(self, x: Floats, told: Integers) -> Floats:
-        rows = self.rows
+        rows = self.rows.ready_for(x, own_inputs(self.spec))
         z = standardised(x, rows.active, rows.moments)
         found = _search(rows.columns, rows.labels, rows.moments, rows.seen, z, told, self.spans)
         return _votes(*found, self.spec.vocabulary)

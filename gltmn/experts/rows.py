@@ -9,7 +9,7 @@ __all__ = ['told_targets', 'as_rows', 'check_rows_of_table', 'padded', 'RowExper
 # %% ../../nbs/experts/11_rows.ipynb #32520d70
 import math
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -163,12 +163,23 @@ class RecentRows(Part):
         self.active, self.moments = np.zeros(0, np.int64), np.zeros((3, 0))
         self.columns, self.labels, self.seen = np.zeros((0, size), np.float32), np.zeros(size, np.uint32), 0
 
-    def add(self, x: Floats, targets: Integers, inputs: int | None = None) -> int:
-        """Store the first so many `inputs` of each row, and say how many became active."""
+    def _activate(self, x: Floats, inputs: int | None) -> int:
         if more := len(fresh := _activated(x, self.active, x.shape[1] if inputs is None else inputs)):
             self.active = np.concatenate((self.active, fresh))
             self.moments = np.concatenate((self.moments, np.zeros((3, more))), 1)
             self.columns = np.concatenate((self.columns, np.zeros((more, len(self.labels)), np.float32)))
+        return more
+
+    def ready_for(self, x: Floats, inputs: int | None = None) -> Self:
+        """A view of it in which the inputs that `x` uses are active too, as they are. It is for reading only."""
+        view = object.__new__(type(self))
+        vars(view).update(vars(self))
+        view._activate(x, inputs)
+        return view
+
+    def add(self, x: Floats, targets: Integers, inputs: int | None = None) -> int:
+        """Store the first so many `inputs` of each row, and say how many became active."""
+        more = self._activate(x, inputs)
         _measure(x, self.active, self.moments, self.seen)
         _write(x, targets, self.active, self.columns, self.labels, self.seen)
         self.seen += len(x)
