@@ -75,7 +75,7 @@ def _benchmark(
 ) -> None:
     from gltmn.bench.benchmark import benchmark
     from gltmn.bench.check import check_device
-    from gltmn.bench.scale import over_modules, over_runs, over_tokens, whole_run
+    from gltmn.bench.scale import over_history, over_modules, over_runs, over_tokens, whole_run
 
     if check:
         table = check_device(config, batches)
@@ -85,6 +85,7 @@ def _benchmark(
     elif scale:
         scales = {
             "whole": lambda: whole_run(config),
+            "update": lambda: over_history(config),
             "tokens": lambda: over_tokens(config),
             "modules": lambda: over_modules(config, sizes, batches),
             "runs": lambda: over_runs(config, batches),
@@ -169,8 +170,8 @@ def _parser() -> argparse.ArgumentParser:
     _flag(
         benchmark,
         "scale",
-        "time a whole run, each tenth of one, several sizes, or two runs",
-        choices=("whole", "tokens", "modules", "runs"),
+        "time a whole run, an update, each tenth of one, several sizes, or two runs",
+        choices=("whole", "update", "tokens", "modules", "runs"),
     )
     _flag(benchmark, "sizes", "the sizes for --scale modules", type=int, nargs="+", default=[12, 25, 50, 100])
     _flag(benchmark, "check", "check every model on the device against the CPU, and time it", action="store_true")

@@ -145,7 +145,9 @@ class Plan:
         if not self.costs:
             lines.append("Every model has finished already.")
         elif costs:
-            time = tqdm.format_interval(len(stream) * sum(cost.seconds(self.device) for cost in costs))
+            left = {label: len(stream) - self._start(label) for label in self.costs}
+            seconds = sum(left[label] * cost.seconds(self.device) for label, cost in self.costs.items() if cost)
+            time = tqdm.format_interval(seconds)
             others = ", ".join(label for label, cost in self.costs.items() if not cost)
             lines.append(
                 f"Rough estimate on {self.device}: {time} and {max(cost.memory for cost in costs) / 1e9:.1f} GB"

@@ -36,12 +36,12 @@ from .evaluation.preflight import has_state
 from .evaluation.prequential import Tally
 from .evaluation.serving import serving_note
 from .evaluation.widening import widened
-from .metrics import FOOTPRINT, merged, read_log
+from .metrics import FOOTPRINT, merged
 from .models.cost import pick_device
 from .models.learner import Learner, parts_of
 from .runs.checkpoint import load_checkpoint, save_checkpoint, saved_classes
 from .runs.folder import ModelRun, replacing, sealed, shown, spreadsheet_text, write_json
-from .runs.logs import Logs, checksum
+from .runs.logs import Logs, checksum, read_losses
 from .runs.predictions import PredictionLog, write_predictions
 from .runs.tensorboard import Board
 from .runs.tracked import tracking_metrics
@@ -231,7 +231,7 @@ def _with_probes(metrics: dict[str, Any], folder: Path, stream: BaseStream) -> d
 
 
 def _finish(folder: Path, stream: BaseStream, measured: dict[str, Any]) -> None:
-    metrics = metrics_of(read_log(folder / "losses.jsonl"), stream)
+    metrics = metrics_of(read_losses(folder / "losses.jsonl"), stream)
     files = sorted(path for path in folder.glob("*.jsonl") if path.stem != "predictions")  # which quote may remove
     if isinstance(stream, ExampleStream) and (folder / "predictions.jsonl").exists():
         write_predictions(ModelRun(folder), stream)

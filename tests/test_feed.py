@@ -210,7 +210,8 @@ def test_a_table_that_loses_its_files_ends_as_one_run_would():
     for start, stop in ((0, 5000), (5000, 6050), (6050, 7000)):
         table[start:stop].to_csv("day.csv", index=False)
         result, learned = update("day.csv", **how, label_field="shop")
-    whole, at_once = update(table, **how, label_field="shop", out="whole")
+    table.to_csv("whole.csv", index=False)
+    whole, at_once = update("whole.csv", **how, label_field="shop", out="whole")
     assert result.stream.feed.gone().any() and learned["a"].equal(at_once["a"])
     assert result["a"].log.equals(whole["a"].log) and result["a"].config["rows_hash"] == whole["a"].config["rows_hash"]
     table[:5].drop(columns="x").to_csv("day.csv", index=False)

@@ -19,8 +19,10 @@ from matplotlib.ticker import EngFormatter
 
 from .colours import model_lines
 from .style import NothingToShow, by_width, line_legend, new_figure
+from ..data.readers.times import absurd_times, read_iso
 from ..documents.quotes import most_surprising, quotes_of
 from ..runs.folder import ModelRun
+from ..runs.places import places
 
 # %% ../../nbs/analysis/documents.ipynb #8f03f640
 _LAST_DAY = 2_932_896.5  # of the year 9999, where matplotlib's dates end
@@ -44,7 +46,12 @@ class TimeAxis:
     def __init__(self, model: ModelRun, runs: pd.DataFrame | None = None) -> None:
         if runs is None:
             self._of_documents(model)
-            return
+        else:
+            self._of_runs(runs)
+        self.limits = self.starts[self.shown].min(), self.ends[self.shown].max()
+
+    def _of_runs(self, runs: pd.DataFrame) -> None:
+        self.shown = np.ones(len(runs), bool)
         self.dated, self.unit = runs["first"].dtype != int and runs["first"].iloc[0] != runs["last"].iloc[-1], "row"
         self.starts, self.ends = runs["start"].to_numpy(float), runs["end"].to_numpy(float)
         if self.dated:
@@ -57,17 +64,22 @@ class TimeAxis:
         documents = model.documents
         self.ends = documents["bytes"].cumsum().to_numpy(float)
         self.starts = self.ends - documents["bytes"].to_numpy()
-        self.dated = "time" in documents and documents["time"].nunique() > 1
+        times = read_iso(documents["time"]) if "time" in documents else np.zeros(len(documents), np.int64)
+        self.shown = ~absurd_times(times)
+        self.dated = bool(np.ptp(times[self.shown]))
         if self.dated:
-            which, times = pd.factorize(documents["time"])
-            days = _days(times)
-            gaps = np.diff(days)
-            ends = days + np.minimum(np.append(gaps, gaps.min()), 10 * np.median(gaps))
-            self.starts, self.ends = days[which], ends.clip(max=_LAST_DAY)[which]
+            times, which = np.unique(times, return_inverse=True)
+            days = dates.date2num(times.astype("datetime64[us]"))  # type: ignore[no-untyped-call]
+            gaps, usual = np.diff(days), np.diff(days[np.unique(which[self.shown])])
+            lasting = np.minimum(np.append(gaps, usual.min()), 10 * np.median(usual))
+            lasting[which[self.shown].max() :] = usual.min()
+            self.starts, self.ends = days[which], (days + lasting).clip(max=_LAST_DAY)[which]
+        else:
+            self.shown[:] = True
 
     def label(self, ax: Axes) -> None:
         """Set the limits and ticks of `ax`."""
-        ax.set(xlim=(self.starts[0], self.ends[-1]), xlabel="" if self.dated else self.unit)
+        ax.set(xlim=self.limits, xlabel="" if self.dated else self.unit)
         if self.dated:
             locator = dates.AutoDateLocator(**by_width({}, {"minticks": 2, "maxticks": 5}))  # type: ignore[no-untyped-call]
             ax.xaxis.set_major_locator(locator)
@@ -78,10 +90,11 @@ class TimeAxis:
 # %% ../../nbs/analysis/documents.ipynb #9b26716b
 def _binned(model: ModelRun, axis: TimeAxis, points: int) -> pd.DataFrame:
     """The `bytes` and `bits` of at most `points` bins, with each one's `middle` and `end` on the `axis`."""
-    documents = model.documents[["bytes", "bits"]]
-    before = (documents["bytes"].cumsum() - documents["bytes"]).groupby(axis.starts).transform("min")
-    placed = documents.assign(middle=axis.starts if axis.dated else (axis.starts + axis.ends) / 2, end=axis.ends)
-    return placed.groupby(before * points // documents["bytes"].sum()).agg(
+    middle = axis.starts if axis.dated else (axis.starts + axis.ends) / 2
+    placed = model.documents[["bytes", "bits"]].assign(middle=middle, end=axis.ends)[axis.shown]
+    placed = placed.sort_values("middle", kind="stable")
+    before = (placed["bytes"].cumsum() - placed["bytes"]).groupby(placed["middle"]).transform("min")
+    return placed.groupby(before * points // placed["bytes"].sum()).agg(
         {"bytes": "sum", "bits": "sum", "middle": "mean", "end": "max"}
     )
 
@@ -124,7 +137,7 @@ def plot_gain(models: Mapping[str, ModelRun], baseline: str | None = None) -> Fi
         ax = figure.subplots()
         for label, model in models.items():
             gain = (base["bits"] - _binned(model, axis, 400)["bits"]).cumsum()
-            ax.plot([axis.starts[0], *base["end"]], [0, *gain], linewidth=1.6, **lines[label])
+            ax.plot([axis.limits[0], *base["end"]], [0, *gain], linewidth=1.6, **lines[label])
         axis.label(ax)
         ax.set(ylabel="bits saved so far")
         ax.yaxis.set_major_formatter(EngFormatter(sep=""))
@@ -133,8 +146,10 @@ def plot_gain(models: Mapping[str, ModelRun], baseline: str | None = None) -> Fi
 
 # %% ../../nbs/analysis/documents.ipynb #3f71b0c0
 def surprising_documents(model: ModelRun, first: int = 0) -> pd.DataFrame:
-    """Ten rows of `model.documents` from row `first` on, most surprising first, with the start of their `text`."""
+    """Ten rows of `model.documents` from row `first` on, most surprising first, with their `text` and any place."""
     _check_documents(model)
     table, quoted = most_surprising(model.documents, first), quotes_of(model)["surprising"]
     texts = [quoted.get(str(number), {"text": ""})["text"] for number in table["document"]]
+    if all(where := places(model.path.parent, table.index.tolist())):
+        table = table.assign(file=[one["file"] for one in where], line=[one["line"] for one in where])
     return table.assign(text=pd.array(texts, dtype=str)).reset_index(drop=True)

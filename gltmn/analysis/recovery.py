@@ -20,6 +20,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from .colours import class_colours, model_lines
 from .style import NothingToShow, by_width, class_legend, line_legend, new_figure
 from ..config.kinds import TABLE
+from ..data.readers.times import latest_times
 from ..metrics import second_half
 from ..runs.folder import ModelRun
 
@@ -88,7 +89,8 @@ def label_stream(ax: Axes, model: ModelRun) -> str:
         rows = rows[(rows >= 0) & (rows <= len(log) * steps)]
         ax.set_xticks(rows / steps, list(map(EngFormatter(sep=""), rows)))
         return "row" if model.kind.grows else "example"
-    days, locator = log["time"].to_numpy() / 86_400e6, dates.AutoDateLocator(minticks=2, maxticks=by_width(9, 5))  # type: ignore[no-untyped-call]
+    times = latest_times(log["time"].to_numpy(np.int64))
+    days, locator = times / 86_400e6, dates.AutoDateLocator(minticks=2, maxticks=by_width(9, 5))  # type: ignore[no-untyped-call]
     kept, places = list[float](), [-np.inf]
     for day in locator.tick_values(*dates.num2date(days[[0, -1]])):  # type: ignore[no-untyped-call]
         place = np.interp(day, days, np.arange(len(days)))
@@ -97,7 +99,7 @@ def label_stream(ax: Axes, model: ModelRun) -> str:
             places.append(place)
     formatter = dates.ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
     ax.set_xticks(places[1:], formatter.format_ticks(kept) if kept else [])  # type: ignore[no-untyped-call]
-    return f"date, from {np.datetime64(int(log['time'][0]), 'us').astype('datetime64[D]')}"
+    return f"date, from {np.datetime64(int(times[0]), 'us').astype('datetime64[D]')}"
 
 
 def smoothed_loss(model: ModelRun, points: int, column: str = "loss") -> pd.Series:

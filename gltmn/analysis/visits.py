@@ -17,6 +17,7 @@ from .colours import class_colours
 from .documents import TimeAxis
 from .names import counted, plotly_text, start_of
 from .style import NothingToShow, by_width, new_figure
+from ..data.readers.times import absurd_times, read_iso
 from ..documents.concepts import concepts_of, run_starts
 from ..documents.quotes import quotes_of
 from ..documents.visits import visits
@@ -69,6 +70,11 @@ def context_visits(model: ModelRun) -> pd.DataFrame:
     first, last = stays["first"].min().combine_first(rows.min()), stays["last"].max().combine_first(rows.max())
     when = {end: units[end].to_numpy()[places.astype(int)] for end, places in {"first": first, "last": last}.items()}
     table = pd.DataFrame(when, first.index)
+    if model.kind.has_documents and "time" in model.documents:  # which may have come late, or be absurd
+        times = pd.Series(read_iso(model.documents["time"]))
+        inside = times.index.to_series().between(units["context"].map(first), units["context"].map(last))
+        own = times[inside & ~absurd_times(times.to_numpy())].groupby(units["context"])
+        table.update(pd.DataFrame({"first": own.idxmin().map(units["first"]), "last": own.idxmax().map(units["last"])}))
     return table.assign(
         visits=stays.size().reindex(table.index, fill_value=0),
         **{"documents" if model.kind.has_documents else "rows": groups["count"].sum()},
@@ -93,11 +99,11 @@ def _lanes(model: ModelRun, words: int) -> tuple[list[str], pd.DataFrame]:
         names.append(f"{len(table) - len(largest):,} more")
     lane = largest.index.get_indexer(units["context"]) % (len(largest) + 1)
     rows = pd.DataFrame({"lane": lane, "start": axis.starts, "end": axis.ends, "row": range(len(lane))})
-    rows = rows.assign(count=units["count"]).sort_values("lane", kind="stable")
+    rows = rows.assign(count=units["count"]).sort_values(["lane", "start"], kind="stable")
     gaps = (rows["start"] - rows.groupby("lane")["end"].shift()).fillna(np.inf)
-    joined = max(gaps.nlargest(_MOST_BARS).min() if len(gaps) > _MOST_BARS else 0, 1e-9 * np.ptp(axis.starts))
+    joined = max(gaps.nlargest(_MOST_BARS).min() if len(gaps) > _MOST_BARS else 0, 1e-9 * np.ptp(axis.limits))
     bars = rows.groupby((gaps > joined).cumsum())
-    limits = {"start": ("start", "min"), "end": ("end", "max"), "first": ("row", "min"), "last": ("row", "max")}
+    limits = {"start": ("start", "min"), "end": ("end", "max"), "first": ("row", "first"), "last": ("row", "last")}
     return names, bars.agg(lane=("lane", "first"), count=("count", "sum"), **limits)
 
 
@@ -141,6 +147,8 @@ def zoom_visits(model: ModelRun, words: int = 5) -> go.Figure:
         figure.add_annotation(text=plotly_text(start_of(names[lane], 52)), showarrow=False, **place)
     figure.update_traces(orientation="h", width=0.4, hoverinfo="text")
     figure.update_xaxes(type="date" if dated else "linear", title="" if dated else axis.unit, automargin=True)
+    if not axis.shown.all():
+        figure.update_xaxes(range=[scale * limit for limit in axis.limits])
     figure.update_xaxes(zeroline=False, showline=True, ticks="outside")
     figure.update_yaxes(visible=False, range=[len(names) - 0.6, -0.7], fixedrange=True)
     return figure.update_layout(height=90 + 44 * len(names), margin={"l": 4, "r": 16, "t": 28, "b": 50})

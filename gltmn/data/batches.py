@@ -22,6 +22,7 @@ from ..config.kinds import CLASSES, StreamKind
 from .feeds.feed import Feed
 from .feeds.ledger import Ledger
 from .feeds.reading import Key
+from .readers.times import time_notes
 from .vocabulary import Vocabulary
 from ..errors import InputError
 
@@ -207,7 +208,9 @@ class GrowingStream(BaseStream):
 
     def mark(self) -> dict[str, Any]:
         whole = self._rows_hash(self._rows_in(self.tokens))
-        return super().mark() | {"rows_hash": whole, "certain_rows": [self.certain, self._rows_hash(self.certain)]}
+        notes = time_notes(self.times, "Document" if self.kind.has_documents else "Row") if self.times.any() else []
+        certain = [self.certain, self._rows_hash(self.certain)]
+        return super().mark() | {"rows_hash": whole, "certain_rows": certain, "time_notes": notes}
 
     def change_since(self, mark: Mapping[str, Any]) -> str | None:
         if self.feed.past and mark["corpus_hash"] in self.feed.past.digests:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..data.readers.times import latest_times
 from ..runs.folder import ModelRun, read_json, write_json
 from ..runs.predictions import heard_contexts
 
@@ -186,7 +187,8 @@ def write_concepts(model: ModelRun, stream: "TableStream", profile: Profile) -> 
     largest, starts = sorted(sizes.index[sizes >= _FEWEST]), run_starts(numbers[ids])
     found = {str(one): _described(table, profile.layout.columns, one) for one in largest}
     ends = np.append(starts[1:], len(ids)) - 1
-    times = [stream.spelt_times(stream.times[rows].tolist()) for rows in (starts, ends)]
+    latest = latest_times(stream.times)
+    times = [stream.spelt_times(latest[rows].tolist()) for rows in (starts, ends)]
     write_json(
         model.path / "concepts.json", {"contexts": found, "times": times if stream.settings.time_field else None}
     )

@@ -8,20 +8,18 @@ __all__ = ['Pieces', 'write_documents']
 # %% ../../nbs/documents/01_scores.ipynb #059a0643
 import json
 import math
-from collections import Counter
-from collections.abc import Iterator
-from itertools import accumulate, chain, dropwhile, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..data.documents import DocumentStream
 from .contexts import with_contexts
 from ..evaluation.surprise import surprise
-from ..runs.folder import ModelRun, replacing, spreadsheet_text, surviving_contexts
+from ..runs.folder import ModelRun, replacing, spreadsheet_text
+from ..runs.heard import heard_in
 
 # %% ../../nbs/documents/01_scores.ipynb #00d96d5d
 class Pieces:
@@ -29,8 +27,8 @@ class Pieces:
 
     def __init__(self, stream: DocumentStream, start: int = 0) -> None:
         self.at = start * stream.steps
-        self.ends = dropwhile(self.at.__ge__, accumulate(document.tokens for document in stream.documents()))
-        self.end = self.at
+        ends = stream.document_table()["tokens"].to_numpy().cumsum()
+        self.ends, self.end = iter(ends[ends > self.at].tolist()), self.at
 
     def __call__(self, losses: Tensor) -> list[float]:
         """The bits of each piece of the next batch, from its `losses` [steps, 1] in nats."""
@@ -45,49 +43,50 @@ class Pieces:
         )
         return bits
 
-# %% ../../nbs/documents/01_scores.ipynb #52c7dc95
-def _lines(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
-        yield from map(json.loads, file)
+# %% ../../nbs/documents/01_scores.ipynb #30be22d6
+def _pieces(path: Path) -> NDArray[np.float64]:
+    parts = []
+    with path.open("rb") as log:
+        while text := log.read(1 << 22) + log.readline():
+            parts.append(np.array(json.loads(b"[%s]" % text.strip().translate(None, b"[]").replace(b"\n", b","))))
+    return np.concatenate(parts)
 
 
-def _contexts(path: Path) -> Iterator[int]:
-    """The likeliest context at each token, after all merges."""
-    survivors = surviving_contexts(line["merged"] for line in _lines(path) if "merged" in line)
-    return (survivors.get(context, context) for line in _lines(path) for context in line["heard"])
+def _online_contexts(folder: Path, ends: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each document with one of these `ends`, the context of most of its tokens after all merges, or the first."""
+    heard = heard_in(folder)
+    cuts = np.union1d(ends, run_ends := heard.lengths.cumsum())
+    parts = pd.Series(np.diff(cuts, prepend=0))
+    keys = [ends.searchsorted(cuts), heard.become[heard.ids][run_ends.searchsorted(cuts)]]
+    sizes = parts.groupby(keys, sort=False).sum().reset_index().set_axis(["document", "context", "size"], axis=1)
+    return sizes["context"].to_numpy(np.int64)[sizes.groupby("document")["size"].idxmax()]
 
 
-def _scores(folder: Path, stream: DocumentStream) -> pd.DataFrame:
+def _scores(folder: Path, documents: pd.DataFrame, steps: int) -> pd.DataFrame:
     """The `bytes` and `bits` of each document, and its `online_context` if the model has contexts."""
-    pieces, path = chain.from_iterable(_lines(folder / "pieces.jsonl")), folder / "contexts.jsonl"
-    sizes, tokens = np.fromiter(((one.size, one.tokens) for one in stream.documents()), (np.int64, 2)).T
+    tokens = documents["tokens"].to_numpy()
     ends = tokens.cumsum()
-    batches = (ends - 1) // stream.steps - (ends - tokens) // stream.steps + 1
-    table = pd.DataFrame(
-        {"bytes": sizes, "bits": np.fromiter((sum(islice(pieces, n)) for n in batches), float).round(4)}
+    batches = (ends - 1) // steps - (ends - tokens) // steps + 1
+    bits = np.add.reduceat(_pieces(folder / "pieces.jsonl"), batches.cumsum() - batches)
+    table = pd.DataFrame({"bytes": documents["size"], "bits": bits.round(4)})
+    return (
+        table.assign(online_context=_online_contexts(folder, ends)) if (folder / "contexts.jsonl").exists() else table
     )
-    if path.exists():
-        contexts = _contexts(path)
-        table["online_context"] = np.fromiter((Counter(islice(contexts, n)).most_common(1)[0][0] for n in tokens), int)
-    return table
 
 # %% ../../nbs/documents/01_scores.ipynb #46ae73ec
 _COLUMNS = ["document", "bytes", "bits", "time", "label", "context", "tokens", "online_context", "surprise"]
-_BLOCK = 20_000
 
 
 def write_documents(folder: Path, stream: DocumentStream) -> None:
     """Write `documents.csv` from the logs of the finished model in `folder`."""
-    table, documents = _scores(folder, stream), iter(stream.documents())
+    documents = stream.document_table()
+    table = _scores(folder, documents, stream.steps)
     if "online_context" in table:
         table = with_contexts(ModelRun(folder), stream, table)
     table["surprise"] = surprise(table)
-    with replacing(folder / "documents.csv") as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        for start in range(0, len(table), _BLOCK):
-            rows = [
-                (one.number, one.time, one.label and spreadsheet_text(one.label), one.tokens)
-                for one in islice(documents, _BLOCK)
-            ]
-            about = pd.DataFrame(rows, table.index[start : start + _BLOCK], ["document", "time", "label", "tokens"])
-            block = about.drop(columns=["tokens"] if stream.vocabulary.level == "byte" else []).dropna(axis=1)
-            block.join(table).filter(_COLUMNS).to_csv(file, header=not start, index=False, lineterminator="\n")
+    about = documents.rename(columns={"number": "document"}).dropna(axis=1)
+    about = about.drop(columns=["tokens"] if stream.vocabulary.level == "byte" else [])
+    if stream.classes:
+        about["label"] = about["label"].map({name: spreadsheet_text(name) for name in stream.classes})
+    with replacing(folder / "documents.csv") as partial:
+        about.join(table).filter(_COLUMNS).to_csv(partial, index=False, encoding="utf-8", lineterminator="\n")

@@ -35,7 +35,9 @@ def delays(assigned: pd.DataFrame, parts: pd.DataFrame, steps: NDArray[np.int64]
     ends = grouped["length"].sum().cumsum() // rows
     fragments = pd.DataFrame({"class": grouped["class"].first(), "start": ends.shift(fill_value=0), "end": ends})
 
-    ids, since, likeliest = np.unique(steps, return_index=True, return_inverse=True)
+    changes = np.flatnonzero(np.append(True, steps[1:] != steps[:-1]))
+    ids, first, which = np.unique(steps[changes], return_index=True, return_inverse=True)
+    since, likeliest = changes[first], which.astype(np.int32).repeat(np.diff(changes, append=len(steps)))
     stands_for = pd.crosstab(assigned["context"], assigned["class"]).idxmax(axis=1).reindex(ids).to_numpy()
     returns, found = fragments[fragments["class"].duplicated()].loc[len(fragments) // 2 :], {}
     for fragment, name, start, end in returns.itertuples():

@@ -15,6 +15,7 @@ from typing import Any
 
 from ..analysis.documents import baseline_of
 from ..analysis.names import counted, in_order, plural
+from ..documents.updates import time_span
 from ..metrics import AGREEMENT, FOOTPRINT, HIGHER_IS_BETTER, PROBE_METRICS, TEST_METRICS, decimals
 from .paper import PaperColumn
 from ..runs.folder import ModelRun, Run, shared_metrics
@@ -24,7 +25,7 @@ def _documents(model: ModelRun) -> str:
     config, table = model.config, model.documents
     order = "in the order given"
     if "time" in table:
-        order = f"in order of time, from {table['time'].iloc[0]} to {table['time'].iloc[-1]}"
+        order = "in order of time, from {} to {}".format(*table["time"].iloc[time_span(table)])
     source = "" if config["corpus_in_memory"] else f" of the corpus {config['corpus']}"
     labels = f"{counted(len(model.classes), 'label')}, used only for scoring" if model.classes else "no labels"
     return f"{counted(len(table), 'document')}{source}, {order}, with {table['bytes'].sum():,} bytes and {labels}."

@@ -36,6 +36,7 @@ def _notes(runs: list[Run]) -> list[str]:
     if not content.probed_alike([model for run in runs for model in run.models.values()]):
         notes.append("The models were probed with different settings, so forgetting and transfer are not comparable.")
     for run in runs:
+        notes += run.first.config.get("time_notes", [])
         if stopped := [name for name in run.unfinished if name not in run.diverged]:
             notes.append(f"Not finished in {run.name}, and left out: {', '.join(stopped)}.")
     return notes

@@ -151,7 +151,12 @@ def _trends(model: ModelRun) -> Panel:
 def _surprises(model: ModelRun) -> Panel:
     if (table := surprising_documents(model)).empty:
         return Panel(nothing="No document cost more than is usual for its context and length.")
-    columns = {"document": ("Document", ""), "surprise": ("Surprise", "+.1f")}
+    columns = {
+        "document": ("Document", ""),
+        "file": ("File", ""),
+        "line": ("Line", ""),
+        "surprise": ("Surprise", "+.1f"),
+    }
     if table["text"].any():
         cut = table["bytes"] > table["text"].str.encode("utf-8").map(len) + 1  # the line break
         table["text"], columns["text"] = table["text"].mask(cut, table["text"] + "…"), ("Begins", "")

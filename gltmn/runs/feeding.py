@@ -9,7 +9,8 @@ __all__ = ['keeps_ledger', 'read_ledger', 'Feeding']
 import json
 import os
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -90,6 +91,13 @@ def _folder_of_list(settings: Resolved, root: Path) -> Path | None:
     return None
 
 
+def _named_folder(settings: Resolved, root: Path) -> Path | None:
+    """The run's folder, if it can be told before the input is read. A pipe is always read first."""
+    if (source := lasting_source(settings.corpus)) or (settings.out != AUTO and not isinstance(settings.corpus, str)):
+        return feed_folder(settings, source, root)
+    return _folder_of_list(settings, root) if is_paths(settings.corpus) else None
+
+
 def _check_source(stream: GrowingStream, past: Ledger, corpus: Any) -> None:
     if past.source == _source(corpus) and lasting_source(corpus):
         return
@@ -111,28 +119,27 @@ class Feeding:
     """The `folder` of a run and its `stream`. A `refusal` says why that does not follow the folder's ledger."""
 
     def __init__(self, config: Config, root: Path = Path("reports"), stream: BaseStream | None = None) -> None:
-        self.settings, self.refusal, corpus = config.resolved(), "", config.corpus
+        self.settings, self.refusal = config.resolved(), ""
         self.is_feed = stream is None and keeps_ledger(self.settings)
-        folder = None
-        if self.is_feed and (lasting_source(corpus) or (config.out != AUTO and not isinstance(corpus, str))):
-            folder = feed_folder(self.settings, lasting_source(corpus), root)
-        elif self.is_feed and is_paths(corpus):
-            folder = _folder_of_list(self.settings, root)
-        if not (folder and (past := self._read(folder))):
-            self.folder, self.stream = find_run(self.settings, stream or make_stream(config), root)
-            if not self.is_feed:
-                return
-            if not (past := self._read(self.folder)):
-                self.stream = earlier_reading(self._growing, model_runs(self.folder))
-                return
-            folder = None
+        if self.is_feed and (folder := _named_folder(self.settings, root)) and (past := self._read(folder)):
+            self.folder = folder
+            self._follow(past, partial(make_stream, config))
+            return
+        self.folder, self.stream = find_run(self.settings, stream or make_stream(config), root)
+        if self.is_feed and (past := self._read(self.folder)):
+            self._follow(past, self._growing.after)
+        elif self.is_feed:
+            self.stream = earlier_reading(self._growing, model_runs(self.folder))
+
+    def _follow(self, past: Ledger, stream_after: Callable[[Ledger | None], BaseStream]) -> None:
         try:
-            self.folder = folder or self.folder
-            going_on = make_stream(config, past) if folder else self._growing.after(past)
-            _check_source(cast(GrowingStream, going_on), past, corpus)
-            self.stream = going_on
-        except EditedError as error:
-            self.stream, self.refusal = make_stream(config) if folder else self.stream, str(error)
+            self.stream = stream_after(past)
+            _check_source(self._growing, past, self.settings.corpus)
+        except EditedError as edit:
+            try:
+                self.stream, self.refusal = stream_after(None), str(edit)
+            except InputError as error:
+                raise InputError(f"The run cannot go on, because {edit}. Nor can it start again: {error}") from None
 
     def _read(self, folder: Path) -> Ledger | None:
         self._stamp = _stamp(folder / _FILE)
@@ -155,7 +162,8 @@ class Feeding:
         late = [label for label, start in starts.items() if self.goes_on and not self._growing.reaches(start)]
         if not late or not (gone := self._growing.feed.gone().sum()):
             return ""
-        rows = f"{gone:,} of the {len(self._growing.feed.rows):,} {self.stream.kind.unit if self.stream.kind.of_text else 'row'}s"
+        noun = "documents" if self.stream.kind.has_documents else "rows"
+        rows = f"{gone:,} of the {len(self._growing.feed.rows):,} {noun}"
         return f"{', '.join(late)} cannot learn what the run has read, because {rows} are in files that are gone"
 
     def check_unchanged(self) -> None:

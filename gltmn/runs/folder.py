@@ -37,7 +37,7 @@ from gltmn.metrics import (
     read_log,
     spans,
 )
-from .logs import check_file, damaged
+from .logs import check_file, damaged, read_losses
 from .migrations.files import FORMAT_VERSION, RELEASE, upgrade_config, upgrade_documents, upgrade_metrics
 
 # %% ../../nbs/runs/00_folder.ipynb #e2e705ba
@@ -195,7 +195,8 @@ class ModelRun:
     @cached_property
     def log(self) -> pd.DataFrame:
         """A row a batch: loss, domain, domain_name and sequence, and for examples accuracy."""
-        return read_log(self.path / "losses.jsonl")
+        checked = self.finished and "losses.jsonl" in self.metrics.get("checksums", {})
+        return (read_losses if checked else read_log)(self.path / "losses.jsonl")
 
     @property
     def has_probes(self) -> bool:

@@ -8,9 +8,13 @@ __all__ = ['FILES', 'PredictionLog', 'heard_contexts', 'row_contexts', 'class_ce
 # %% ../../nbs/runs/12_predictions.ipynb #183e0fe3
 import csv
 import json
+import os
 import re
-from array import array
+import shutil
+import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,15 +23,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .folder import ModelRun, replacing, spreadsheet_text, surviving_contexts
-from .logs import Logs
+from .folder import ModelRun, read_json, replacing, spreadsheet_text, write_json
+from .heard import heard_in
+from .logs import Logs, checksum
 
 if TYPE_CHECKING:
     from gltmn.data.examples import ExampleStream
     from gltmn.evaluation.prequential import Guesses
 
 # %% ../../nbs/runs/12_predictions.ipynb #e3076240
-FILES = ("predictions.jsonl", "predictions.csv", ".predictions.csv.partial")
+FILES = ("predictions.jsonl", "predictions.csv", "predictions.json", ".predictions.csv.partial")
 
 
 class PredictionLog(Logs):
@@ -50,15 +55,9 @@ def heard_contexts(model: ModelRun) -> tuple[NDArray[np.int32], NDArray[np.int32
     """The tracker's id for each example, and the number of each id, if the model logs them."""
     if not model.has_contexts:
         return None
-    heard, merges = array("i"), []
-    with (model.path / "contexts.jsonl").open("rb") as log:
-        for entry in (entry for entry in map(json.loads, log) if isinstance(entry, dict)):
-            heard.extend(entry.get("heard", ()))
-            merges += [entry["merged"]] if "merged" in entry else []
-    if len(heard) != model.config["stream_tokens"]:
+    if (heard := heard_in(model.path)).lengths.sum() != model.config["stream_tokens"]:
         return None
-    ids, survivors = np.frombuffer(heard, np.int32), surviving_contexts(merges)
-    return ids, np.array([survivors.get(one, one) for one in range(ids.max() + 1)], np.int32)
+    return heard.ids.repeat(heard.lengths), heard.become
 
 
 def row_contexts(model: ModelRun) -> NDArray[np.int32] | None:
@@ -69,41 +68,59 @@ def row_contexts(model: ModelRun) -> NDArray[np.int32] | None:
     return numbers.take(ids)
 
 # %% ../../nbs/runs/12_predictions.ipynb #915dcd41
-_LINES = 500  # of the log, at a time
+_LINES = 100  # of the log, at a time
 
 
 def class_cell(name: str) -> str:
     return name if re.fullmatch(r"0|-?[1-9][0-9]{0,9}|(?i:true|false)", name) else spreadsheet_text(name)
 
 
-def _rows(model: ModelRun, stream: "ExampleStream") -> Iterator[Iterator[tuple[Any, ...]]]:
+def _rows(entries: list[Any], stream: "ExampleStream", contexts: NDArray[np.int32] | None) -> Iterator[tuple[Any, ...]]:
     names = np.array([*map(class_cell, stream.vocabulary.tokens), ""], object)
-    shares = np.array([*(f"{parts / 1e4:g}" for parts in range(10_001)), ""], object)
-    contexts = row_contexts(model)
-    with (model.path / "predictions.jsonl").open("rb") as log:
-        while entries := list(map(json.loads, islice(log, _LINES))):
-            row, time, predicted, parts = (
-                [value for entry in entries for value in entry[name]]
-                for name in ("row", "time", "predicted", "in_10000")
-            )
-            start, empty = entries[0]["start"], [""] * len(row)
-            yield zip(
-                row,
-                stream.spelt_times(time) if time else empty,
-                names[predicted],
-                shares[np.where(np.array(predicted) < 0, -1, parts)],
-                empty if contexts is None else contexts[start : start + len(row)].tolist(),
-                strict=True,
-            )
+    row, time, predicted, parts = (
+        [value for entry in entries for value in entry[name]] for name in ("row", "time", "predicted", "in_10000")
+    )
+    start, empty = entries[0]["start"], [""] * len(row)
+    return zip(
+        row,
+        stream.spelt_times(time) if time else empty,
+        names[predicted],
+        _shares()[np.where(np.array(predicted) < 0, -1, parts)],
+        empty if contexts is None else contexts[start : start + len(row)].tolist(),
+        strict=True,
+    )
+
+
+@cache
+def _shares() -> NDArray[Any]:
+    return np.array([*(f"{parts / 1e4:g}" for parts in range(10_001)), ""], object)
 
 
 def write_predictions(model: ModelRun, stream: "ExampleStream") -> None:
     """Write a model's `predictions.csv` from its logs."""
-    with (
-        replacing(model.path / "predictions.csv") as partial,
-        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["row", "time", "predicted", "probability", "context"])
-        for rows in _rows(model, stream):
-            writer.writerows(rows)
+    log, table, note = (model.path / name for name in FILES[:3])
+    contexts = row_contexts(model)
+
+    def made_from(table: Path, logged: int, written: int, rows: int) -> list[Any]:
+        numbers = contexts is not None and zlib.crc32(contexts[:rows].tobytes())
+        spelling = zlib.crc32(json.dumps([stream.vocabulary.tokens, stream.spelt_times([0])]).encode())
+        return [logged, written, rows, checksum(log, logged), checksum(table, written), numbers, spelling]
+
+    kept = [0, 0, 0]
+    with suppress(InputError, OSError, TypeError):
+        stored = read_json(note)
+        kept = stored[:3] if stored == made_from(table, *stored[:3]) else kept
+    with replacing(table) as partial, log.open("rb") as lines:
+        if kept[1]:
+            shutil.copyfile(table, partial)
+            os.truncate(partial, kept[1])
+        with partial.open("a", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            writer, logged = csv.writer(file, lineterminator="\n"), lines.seek(kept[0])
+            writer.writerows([] if kept[1] else [["row", "time", "predicted", "probability", "context"]])
+            while entries := list(map(json.loads, islice(lines, _LINES))):
+                if len(entries) == _LINES:  # what follows may yet be learned again
+                    kept = [logged, file.tell(), entries[0]["start"]]
+                writer.writerows(_rows(entries, stream, contexts))
+                logged = lines.tell()
+    if stream.kind.grows:
+        write_json(note, made_from(table, *kept))

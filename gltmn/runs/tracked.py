@@ -14,6 +14,7 @@ import pandas as pd
 from ..config.values import split_schedule
 from ..evaluation import tracking
 from .folder import ModelRun, surviving_contexts
+from .heard import heard_in
 from .numbering import has_hindsight, numbering_of
 
 # %% ../../nbs/runs/11_tracked.ipynb #e0fb0b1f
@@ -38,7 +39,8 @@ def delays(model: ModelRun) -> pd.Series:
     parts = assigned = units(model)
     if model.config["schedule"] and not model.kind.has_documents:  # whose switches fall inside batches
         parts = pd.DataFrame(split_schedule(model.config["schedule"]), columns=["class", "length"])
-    steps = _surviving(model, pd.Series(np.concatenate(model.contexts["heard"].tolist()))).to_numpy()
+    heard, number = heard_in(model.path), numbering_of(model).number
+    steps = np.array([*map(number, heard.become.tolist())])[heard.ids].repeat(heard.lengths)
     waited = tracking.delays(assigned, parts, steps, model.config["rows"])
     return waited * np.nan if model.config["room"] == 1 else waited
 

@@ -141,5 +141,6 @@ def first_edit(old: NDArray[Any], new: NDArray[Any], pairs: Pairs) -> int | None
         return int(inside[0])
     if times.any():
         texts, lost_texts = (one["key"] ^ one["time"].astype(np.uint64) for one in (new[instead], old[lost]))
+        lost_texts = np.setdiff1d(lost_texts, old["key"][i] ^ times[i].astype(np.uint64))  # but for common ones
         instead = instead[np.isin(new["time"][instead], times[lost]) | np.isin(texts, lost_texts)]
     return int(lost[0]) if len(instead) else None
