@@ -17,7 +17,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from .config.parameters import PARAMETERS, Config
+from .config.parameters import PARAMETERS, TOPICS, Config
 from .errors import GltmnError, InputError, unknown
 from .report.paper import TABLE_1
 
@@ -107,7 +107,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
 _CONFIGURED = ("run", "sweep", "reproduce", "benchmark")
 
 
-def _flag(parser: argparse.ArgumentParser, name: str, meaning: str, **how: Any) -> None:
+def _flag(parser: argparse._ActionsContainer, name: str, meaning: str, **how: Any) -> None:
     parser.add_argument(*dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]), help=meaning, **how)
 
 
@@ -118,12 +118,14 @@ class _Corpus(argparse.Action):
 
 def _add_parameters(parser: argparse.ArgumentParser) -> None:
     _flag(parser, "config", "a YAML file of parameters, as for papermill -f; flags override it", metavar="FILE")
-    for name, parameter in PARAMETERS.items():
-        how: dict[str, Any] = {"nargs": "?", "const": True} if parameter.default is False else {}
-        meaning = (
-            f"{parameter.metadata['meaning']} (default: {'none' if parameter.default == '' else parameter.default})"
-        )
-        _flag(parser, name, meaning, metavar="X", **({"nargs": "+", "action": _Corpus} if name == "corpus" else how))
+    for topic, names in TOPICS.items():
+        group = parser.add_argument_group(topic)
+        for name in names.split():
+            default, meaning = PARAMETERS[name].default, PARAMETERS[name].metadata["meaning"]
+            how: dict[str, Any] = {"nargs": "?", "const": True} if default is False else {}
+            if name == "corpus":
+                how = {"nargs": "+", "action": _Corpus}
+            _flag(group, name, f"{meaning} (default: {'none' if default == '' else default})", metavar="X", **how)
 
 
 def _add_sweeps(sweep: argparse.ArgumentParser, reproduce: argparse.ArgumentParser) -> None:
