@@ -93,7 +93,7 @@ class ConceptTracker(Tracker):
         slots: int,
         switch: float = 0.003,
         recall: float = 6.0,
-        novelty: float = 15.0,
+        novelty: float = 20.0,
         likeness: float = 0.15,
     ) -> None:
         check_rows_of_table(self, spec)
