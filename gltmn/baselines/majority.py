@@ -9,6 +9,7 @@ __all__ = ['Majority']
 import torch
 from torch import Tensor
 
+from ..experts.checks import check_inputs, checked_targets
 from ..extend import Learner, ModuleSpec, model
 
 # %% ../../nbs/baselines/04_majority.ipynb #19ae91e6
@@ -18,10 +19,12 @@ class Majority(Learner):
         self.counts = torch.ones(spec.vocabulary, dtype=torch.long, device=spec.device)
 
     def predict(self, inputs: Tensor) -> Tensor:
-        return (self.counts / self.counts.sum()).log().expand(*inputs.shape[:2], -1)
+        check_inputs(inputs)
+        self.shape = (*inputs.shape[:2], len(self.counts))
+        return (self.counts / self.counts.sum()).log().expand(self.shape)
 
     def learn(self, targets: Tensor) -> None:
-        self.counts += targets.flatten().bincount(minlength=len(self.counts))
+        self.counts += checked_targets(targets, self.shape).flatten().bincount(minlength=len(self.counts))
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"counts": self.counts}
