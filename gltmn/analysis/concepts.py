@@ -40,7 +40,7 @@ def _quoted(name: str) -> str:
 
 class _Wording:
     def __init__(self, model: ModelRun) -> None:
-        self.names = {"classes": [], "categories": {}} | quotes_of(model)
+        self.names: dict[str, Any] = {"classes": [], "categories": {}} | quotes_of(model)
 
     def of_class(self, number: int) -> str:
         return _quoted(self.names["classes"][number]) if number < len(self.names["classes"]) else f"class {number}"

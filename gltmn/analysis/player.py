@@ -127,7 +127,7 @@ class MemoryView:
         self.model, self.history, self.colours = model, memory_history(model), module_colours(model)
         self.parents = {copy: parent for placement in self.history[::-1] for copy, parent in placement.copies.items()}
         self.places = max(max(len(placement.stm), len(placement.ltm)) for placement in self.history)
-        self.weights, self.loss = model.weights.to_numpy(), smoothed_loss(model, 600)
+        self.weights, self.loss = model.weights.to_numpy(), smoothed_loss(model, 600).dropna()
         self.heaviest = max(float(np.nanquantile(np.abs(self.weights), 0.99)), 1e-6)
         self._shading = "".join(
             f'<path fill="{colour}" opacity=".25" d="{"".join(f"M{x} 0v-999h{n}V0z" for x, n in spans)}"/>'

@@ -85,8 +85,8 @@ def label_stream(ax: Axes, model: ModelRun) -> str:
     if model.kind.of_text:
         return "batch"
     if "time" not in log or log["time"].hasnans or log["time"].nunique() < 2:
-        rows = MaxNLocator(by_width(8, 4), steps=[1, 2, 2.5, 5, 10], integer=True).tick_values(0, len(log) * steps)
-        rows = rows[(rows >= 0) & (rows <= len(log) * steps)]
+        ticks = MaxNLocator(by_width(8, 4), steps=[1, 2, 2.5, 5, 10], integer=True).tick_values(0, len(log) * steps)
+        rows = np.array([row for row in ticks if 0 <= row <= len(log) * steps])
         ax.set_xticks(rows / steps, list(map(EngFormatter(sep=""), rows)))
         return "row" if model.kind.grows else "example"
     times = latest_times(log["time"].to_numpy(np.int64))

@@ -114,9 +114,10 @@ def strength(counts: NDArray[np.float64]) -> float:
 def _leaning(counts: NDArray[np.float64]) -> dict[str, Any]:
     """The `values` that go most with a class, and that `class`."""
     expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
-    used, sides = np.flatnonzero(counts[:_BINS].sum(1)), np.zeros((2 + _CATEGORIES, _OTHER + 1))
-    groups = {"high": used[len(used) // 2 :], "middle": used[-(-len(used) // 3) : len(used) + (-len(used) // 3)]}
-    sides[0, groups["high"]], sides[1, groups["middle"]], sides[2:, _BINS:_OTHER] = 1, 1, np.eye(_CATEGORIES)
+    sizes, sides = counts[:_BINS].sum(1), np.zeros((2 + _CATEGORIES, _OTHER + 1))
+    below, above = (sizes.cumsum() - sizes) / max(1, sizes.sum()), 1 - sizes.cumsum() / max(1, sizes.sum())
+    groups = {"high": below > above, "middle": np.minimum(below, above) > 0.22}  # among this context's own numbers
+    sides[:2, :_BINS], sides[2:, _BINS:_OTHER] = list(groups.values()), np.eye(_CATEGORIES)
     inside, usual = sides @ counts, sides @ expected
     excess = (inside - usual) / np.sqrt(1 + usual * (1 - inside.sum(1, keepdims=True) / counts.sum()))
     side, best = np.unravel_index(excess.argmax(), excess.shape)
@@ -138,7 +139,7 @@ def _difference(here: NDArray[np.float64], elsewhere: NDArray[np.float64]) -> di
     if min(sizes := (here[:_BINS].sum(), elsewhere[:_BINS].sum())) >= _FEWEST:
         shift = np.arange(_BINS) @ (here[:_BINS] / sizes[0] - elsewhere[:_BINS] / sizes[1]) / _BINS
         if abs(shift) > max(0.1, 1.2 * np.sqrt(1 / sizes[0] + 1 / sizes[1])):
-            return {"values": "high" if shift > 0 else "low", "size": round(2 * abs(shift), 2)}
+            return {"values": "high" if shift > 0 else "low", "size": round(float(2 * abs(shift)), 2)}
     named = slice(_BINS, _OTHER)
     found = _more_common(*(np.append(one[named], one.sum() - one[named].sum()) for one in (here, elsewhere)))
     if not found or found[0] == _CATEGORIES:

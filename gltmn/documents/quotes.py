@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -166,7 +166,8 @@ def _add_names(models: Sequence[ModelRun], quote: str, stream: Any) -> None:
     for model, identity in described.items() if quote != "none" else ():
         if [_stored(model, quote).get(name) for name in ("quote", "of")] == [quote, identity]:
             continue
-        if not (stream := stream or read_again(model)):
+        stream = cast(Any, stream or read_again(model))
+        if stream is None:
             return
         if not stream.change_since(model.config):
             about, private = {"rules": _RULES, "of": identity}, not _is_built_in(model)

@@ -58,7 +58,7 @@ def split(
     losses = group.by_token.flatten().cpu()
     for number, (x, y) in enumerate(zip(inputs, targets, strict=True)):
         rows, last = slice(number * stream.steps, (number + 1) * stream.steps), number == len(inputs) - 1
-        own = losses[done : (done := done + np.count_nonzero(y.numpy() >= 0))]
+        own = losses[done : (done := done + int(np.count_nonzero(y.numpy() >= 0)))]
         yield group._replace(
             batch=Batch(x, y, int(stream.labels[first + number]), int(stream.fragments[first + number])),
             loss=sum(own.tolist()) / len(own) if len(own) else np.nan,

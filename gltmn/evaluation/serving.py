@@ -100,7 +100,7 @@ class Service:
     def predict(self, rows: Any) -> pd.DataFrame:
         frame, learner = _frame(rows, self.encoding), self._reader()
         predicted, probability, contexts = list[int](), list[float](), list[int | None]()
-        inputs = replace(self.encoding, previous=self.newest).encode(frame, learn=False) if len(frame) else []
+        inputs: Any = replace(self.encoding, previous=self.newest).encode(frame, learn=False) if len(frame) else []
         with torch_threads(learner), seeded(self.spec.device, self.spec.seed):
             for batch in self._batches(inputs):
                 guesses = guess(learner.predict(batch.to(self.spec.device)))

@@ -51,8 +51,8 @@ _QUOTING = {
 
 
 _QUOTING_ROWS = {
-    "none": "No cell of the table is in this report: classes and categories are numbered as they first appear.",
-    "words": "Of the table's cells, this report shows only the classes, and common categories in ordinary words.",
+    "none": "Of the table's cells, this report shows only times. Classes and categories are numbered as they appear.",
+    "words": "Of the table's cells, this report shows only times, classes, and common categories in plain words.",
     "documents": "This report shows the table's classes, and any category that sets a context apart.",
 }
 
