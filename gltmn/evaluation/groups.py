@@ -36,13 +36,14 @@ def grouped(stream: ExampleStream, size: int) -> ExampleStream:
     return groups
 
 # %% ../../nbs/evaluation/12_groups.ipynb #cb86d289
-def _entries(entries: Mapping[str, Any], learner: Any, rows: slice, last: bool) -> dict[str, Any]:
+def _entries(entries: Mapping[str, Any], learner: Any, rows: slice, last: bool, whole: bool) -> dict[str, Any]:
     own = {name: entry for name, entry in entries.items() if last or name == "weights"}
     if "contexts" in entries:
         note, ids = entries["contexts"], learner.tracker.ids.tolist()
         heard = note["heard"][rows]
         if not (last and {"parent", "merged"} & note.keys()):
-            owners = (learner.tracker.changes.owners or note["heard"])[rows]
+            # The tracker's verdicts are for the rows that it learned, which may not be all.
+            owners = (learner.tracker.changes.owners[rows] if whole else []) or heard
             present = owners[len(owners) // 2] if owners[len(owners) // 2] in ids else note["context"]
             note = {"context": present, "place": ids.index(present) if present in ids else note["place"]}
         own["contexts"] = note | {"heard": heard}
@@ -65,6 +66,6 @@ def split(
             by_token=own,
             guesses=Guesses(group.guesses.predicted[rows], group.guesses.probability[rows]),
             learned=False,
-            entries=_entries(entries, learner, rows, last),
+            entries=_entries(entries, learner, rows, last, whole=len(losses) == len(group.batch.targets)),
             ahead=not last,
         )
