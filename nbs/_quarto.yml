@@ -23,6 +23,7 @@ website:
           - examples/class_incremental.ipynb
           - examples/frozen_encoder.ipynb
           - examples/digits.ipynb
+          - examples/python.ipynb
       - section: Guides
         contents:
           - docs/usage.md
@@ -96,7 +97,9 @@ website:
           - section: Reports
             contents: report/*.ipynb
           - section: The ways in
-            contents: "/[0-9][0-9]_*.ipynb"
+            contents:
+              - auto: "/0[1-9]_*.ipynb"
+              - auto: "/[1-9][0-9]_*.ipynb"
           - section: Sweeps
             contents: sweeps/*.ipynb
           - section: Explorer

@@ -73,7 +73,7 @@ def test_every_link_and_anchor_resolves():
 def test_the_sidebar_has_every_page_and_no_other():
     def entries(item):
         if isinstance(item, dict):
-            return entries(item.get("contents") or item["href"])
+            return entries(item.get("contents") or item.get("auto") or item["href"])
         return [item] if isinstance(item, str) else [entry for one in item for entry in entries(one)]
 
     nbs = ROOT / "nbs"
