@@ -14,9 +14,8 @@ from helpers import losses
 from gltmn.catalogue import model_names
 from gltmn.data.examples import example_stream
 from gltmn.errors import InputError
-from gltmn.experiment import Config, Plan, run
+from gltmn.experiment import Config, Plan, run, with_examples
 from gltmn.extend import Learner, model
-from gltmn.experiment import with_examples
 from gltmn.training import score
 
 SIZES = {"hidden": 8, "stm": 2, "max_modules": 4, "period": 100, "lr": 0.03, "device": "cpu"}
