@@ -17,7 +17,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from .config.parameters import PARAMETERS, TOPICS, Config
+from .config.parameters import AUTO, PARAMETERS, TOPICS, Config
 from .errors import GltmnError, InputError, unknown
 from .report.paper import TABLE_1
 
@@ -117,11 +117,13 @@ class _Corpus(argparse.Action):
 
 
 def _add_parameters(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options]"
     _flag(parser, "config", "a YAML file of parameters, as for papermill -f; flags override it", metavar="FILE")
     for topic, names in TOPICS.items():
         group = parser.add_argument_group(topic)
         for name in names.split():
-            default, meaning = PARAMETERS[name].default, PARAMETERS[name].metadata["meaning"]
+            default = AUTO if name == "models" else PARAMETERS[name].default
+            meaning = PARAMETERS[name].metadata["meaning"]
             how: dict[str, Any] = {"nargs": "?", "const": True} if default is False else {}
             if name == "corpus":
                 how = {"nargs": "+", "action": _Corpus}
