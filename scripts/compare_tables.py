@@ -35,7 +35,7 @@ ABLATIONS = {
     "memory": "gltmn-hybrid(cache=false)",
     "cache": "gltmn-hybrid(memory=false)",
 }
-Rows = list[tuple[dict[str, float], int]]
+Rows = list[tuple[dict[str, Any], int]]
 
 
 @contextlib.contextmanager
@@ -57,12 +57,24 @@ def spread(values: list[float], digits: int = 1) -> str:
     return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1):.{digits}f}"
 
 
-def river_rows(table: pd.DataFrame, previous: bool) -> Rows:
-    """The rows as River takes them, perhaps with the `previous` label, one-hot."""
+def river_rows(table: pd.DataFrame, previous: str = "") -> Rows:
+    """The rows as River takes them, perhaps with the `previous` label, as a "category" or "one-hot"."""
     targets, features = pd.factorize(table["target"])[0], table.drop(columns=["target", "concept"], errors="ignore")
-    if previous:
-        features = features.join(pd.get_dummies(pd.Series(targets).shift(), prefix="previous"))
-    return list(zip(features.astype(float).to_dict("records"), targets.tolist(), strict=True))
+    features, before = features.astype(float), pd.Series(targets).shift()
+    if previous == "one-hot":
+        features = features.join(pd.get_dummies(before, prefix="previous", dtype=float))
+    elif previous:
+        features["previous"] = before.map(repr)
+    return list(zip(features.to_dict("records"), targets.tolist(), strict=True))
+
+
+def arf() -> ARFClassifier:
+    return ARFClassifier(nominal_attributes=["previous"], seed=0)
+
+
+def srp() -> SRPClassifier:
+    """With its default tree, but for the nominal column."""
+    return SRPClassifier(HoeffdingTreeClassifier(grace_period=50, delta=0.01, nominal_attributes=["previous"]), seed=0)
 
 
 def prequential(model: Any, rows: Rows) -> tuple[float, float]:
@@ -99,12 +111,14 @@ def contexts(table: pd.DataFrame) -> dict[str, str]:
 
 
 def forests(table: pd.DataFrame) -> dict[str, str]:
-    rows, models = river_rows(table, previous=True), {"ARF": ARFClassifier(seed=0), "SRP": SRPClassifier(seed=0)}
-    return {name: f"{prequential(model, rows)[0]:.1f}" for name, model in models.items()}
+    """Each with whichever form of the previous label suits it better."""
+    forms = [river_rows(table, form) for form in ("category", "one-hot")]
+    kinds = {"ARF": arf, "SRP": srp}
+    return {name: f"{max(prequential(kind(), rows)[0] for rows in forms):.1f}" for name, kind in kinds.items()}
 
 
 def wrapped(table: pd.DataFrame) -> dict[str, str]:
-    rows = river_rows(table, previous=False)
+    rows = river_rows(table)
     models = {
         "a Hoeffding tree": HoeffdingTreeClassifier(),
         "one for each concept": Classifier(expert=HoeffdingTreeClassifier()),
@@ -117,9 +131,9 @@ def speed(table: pd.DataFrame) -> dict[str, str]:
     """The better of two turns each. The forest is given its rows ready made."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    rows, ours, theirs = river_rows(table, previous=True), 0.0, 0.0
+    rows, ours, theirs = river_rows(table, "category"), 0.0, 0.0
     for _ in range(2):
-        theirs = max(theirs, prequential(ARFClassifier(seed=0), rows)[1])
+        theirs = max(theirs, prequential(arf(), rows)[1])
         with trained(table, "gltmn-hybrid") as found:
             ours = max(ours, found.metrics["tokens_per_second"])
     return {"ARF": f"{theirs:,.0f}", "gltmn-hybrid": f"{ours:,.0f}", "ratio": f"{ours / theirs:.1f}"}

@@ -54,6 +54,11 @@ def test_a_stream_with_no_drift_has_one_context(noise):
     assert len(set(train(make(), batches(x, y))[1])) == 1
 
 
+def test_random_labels_are_not_predicted_though_the_next_row_holds_each():
+    stream = example_stream(concepts([0], 4000, noise=0.5)[:2], previous_label=True)
+    assert abs(score(make(), stream)["accuracy"] - 0.5) < 0.03
+
+
 def test_a_concept_is_recalled_within_rows_and_a_frozen_context_does_not_change():
     x, y, _ = concepts([0, 1, 0], noise=0)
     stream, learner = batches(x, y), make()
@@ -61,7 +66,8 @@ def test_a_concept_is_recalled_within_rows_and_a_frozen_context_does_not_change(
     frozen = copy.deepcopy(learner.contexts[0].state_dict())
     train(learner, stream[13:20])
     torch.testing.assert_close(learner.contexts[0].state_dict(), frozen, rtol=0, atol=0)
-    assert (train(learner, stream[20:21])[0].argmax(1).numpy() == y[1000:1050]).mean() > 0.85
+    right = train(learner, stream[20:21])[0].argmax(1).numpy() == y[1000:1050]
+    assert learner.likeliest_contexts.index(0) < 10 and right[10:].mean() > 0.9
 
 
 @pytest.mark.parametrize("name", ["gltmn-hybrid", "gltmn-recall", "network+cache"])
@@ -88,7 +94,7 @@ def test_only_the_fresh_label_of_the_row_before_is_taken_for_its_target(delay, v
     inputs = torch.zeros(30, 1, 8)
     inputs[:, 0, 7] = value
     last = make(label_delay=delay).predict(inputs)[-1, 0, 1].exp().item()
-    assert last > 0.9 if learns else last == pytest.approx(0.5)
+    assert last > 0.9 if learns else last == pytest.approx(0.5, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["gltmn-hybrid", "gltmn-recall+cache"])

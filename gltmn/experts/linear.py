@@ -57,6 +57,9 @@ class Linear(RowExpert):
         weights[: len(self.weights)] = self.weights
         return weights
 
+    def parameter_count(self) -> int:
+        return self.weights.size + self.bias.size
+
     def probabilities(self, x: Floats, told: Integers) -> Floats:
         rows = self.rows.ready_for(x)
         z = standardised(x, rows.active, rows.moments)

@@ -8,6 +8,7 @@ __all__ = ['STRANDS', 'NearestRows']
 # %% ../../nbs/experts/15_nearest.ipynb #9de73084
 import numpy as np
 
+from ..core.threads import count_flops
 from ..errors import InputError
 from .interface import ModuleSpec
 from .rows import RecentRows, RowExpert, own_inputs, standardised, standardiser
@@ -135,6 +136,7 @@ class NearestRows(RowExpert):
     def probabilities(self, x: Floats, told: Integers) -> Floats:
         rows = self.rows.ready_for(x, own_inputs(self.spec))
         z = standardised(x, rows.active, rows.moments)
+        count_flops(2 * z.size * min(rows.seen, len(rows.labels)))
         found = _search(rows.columns, rows.labels, rows.moments, rows.seen, z, told, self.spans)
         return _votes(*found, self.spec.vocabulary)
 

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from ..core.threads import count_flops
 from ..errors import InputError
 from .interface import ModuleSpec
 from .rows import RecentRows, RowExpert, standardised, standardiser
@@ -145,17 +146,22 @@ class Perceptron(RowExpert):
         weights = np.random.default_rng(draw(self.random, 2**30)).normal(0, deviation, (rows, hidden))
         return np.stack([weights, np.ones_like(weights), np.zeros_like(weights)], dtype=np.float32)
 
+    def parameter_count(self) -> int:
+        return int(self.first[_WEIGHTS].size + self.second[_WEIGHTS].size)
+
     def probabilities(self, x: Floats, told: Integers) -> Floats:
+        count_flops(2 * len(x) * self.parameter_count())
         return _predict(self.first[_WEIGHTS], self.second[_WEIGHTS], x, self.rows.active, self.rows.moments)
 
     def fit(self, x: Floats, targets: Integers) -> None:
         rows = self.rows
         if more := rows.add(x, targets):
             self.first = np.concatenate((self.first, self._layer(more, self.first.shape[2], 0.2)), 1)
+        count_flops(6 * len(x) * (1 + self.replays) * self.parameter_count())
         stored = rows.columns, rows.labels, rows.moments, rows.seen
         _fit(self.first, self.second, *stored, min(len(x), len(rows.labels)), self.replays, self.lr, self.random)
 
     def offspring(self) -> Self:
         child = self.copy()
-        child.rows.seen, child.second = 0, child._layer(*self.second.shape[1:], 0)
+        child.rows.seen, child.second = 0, child._layer(self.spec.vocabulary, self.second.shape[2], 0)
         return child

@@ -33,8 +33,8 @@ def _best_edge(
     rows: int,
     totals: Floats,
     classes: int,
-    low: float,
-    high: float,
+    low: np.float32,
+    high: np.float32,
     bins: int,
     counts: Floats,
 ) -> tuple[float, float]:
@@ -161,12 +161,12 @@ def grow(
                     break
         if chosen < 0:
             continue
-        low, high = np.float32(edge - width), np.float32(edge + width)
-        if size >= 32 and high - low > 1e-30:
+        left, right = np.float32(edge - width), np.float32(edge + width)
+        if size >= 32 and right - left > 1e-30:
             many = min(size, _FINE)
             present = _recode(labels, rows, start, many, codes, coded, totals)
             _gather(columns[chosen], rows, start, many, values)
-            edge = _best_edge(values, coded, many, totals, present, low, high, _BINS, bins)[1]
+            edge = _best_edge(values, coded, many, totals, present, left, right, _BINS, bins)[1]
 
         middle, between = _partition(columns[chosen], rows, start, start + size, edge)
         if start < middle < start + size:

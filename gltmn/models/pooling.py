@@ -33,7 +33,7 @@ def _mean(p: Floats) -> Floats:
     mean = np.zeros((1, p.shape[1], p.shape[2]), np.float32)
     for expert in range(len(p)):
         _pool(mean, p[expert : expert + 1], np.full((p.shape[1], 1), 1 / len(p)), 0)
-    return mean[0]
+    return mean.reshape(p.shape[1], p.shape[2])
 
 # %% ../../nbs/models/17_pooling.ipynb #81fe9324
 class _OnRows(RowExpert):

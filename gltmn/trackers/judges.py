@@ -26,7 +26,8 @@ class Judges:
         """The mean of their probabilities [rows, classes]."""
         self.pairs = self.pairs or [(Perceptron(self.spec), Forest(self.spec))]
         (network, forest), untold = self.pairs[slot], np.full(len(x), -1)
-        return (network.probabilities(x, untold)[0] + forest.probabilities(x, untold)[0]) / 2
+        mean: Floats = (network.probabilities(x, untold)[0] + forest.probabilities(x, untold)[0]) / 2
+        return mean
 
     def follow(self, changes: Changes, ids: Integers) -> None:
         """Open the contexts that the tracker has, and learn its lessons."""
