@@ -9,6 +9,7 @@ __all__ = ['LEVELS', 'quote_of', 'holds_too_much', 'quotes_of', 'read_again', 'm
 # %% ../../nbs/documents/05_quotes.ipynb #cdce42db
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -27,6 +28,7 @@ from ..runs.predictions import FILES
 if TYPE_CHECKING:
     from gltmn.data.batches import BaseStream
     from gltmn.documents.sample import History
+    from gltmn.documents.terms import TermReader
 
 # %% ../../nbs/documents/05_quotes.ipynb #f99d535f
 LEVELS = ("none", "words", "documents")  # from the least text to the most
@@ -116,34 +118,42 @@ def _identity(model: ModelRun) -> list[Any]:
     return [model.metrics["checksums"].get("documents.csv"), model.config["continued_from"], _RULES]
 
 
-def _earlier(model: ModelRun, quote: str) -> dict[str, Any]:
-    """What the last run found under this `quote`."""
-    stored = _stored(model, quote)
-    return {"words": {}, "trends": [], "surprising": {}} | (stored if stored.get("quote") == quote else {})
+def _earlier(model: ModelRun, quote: str, history: "History") -> dict[str, Any]:
+    """What the last run of a feed found under this `quote`."""
+    stored, nothing = _stored(model, quote), {"words": {}, "counted": {}, "trends": [], "surprising": {}}
+    return nothing | (stored if stored.get("quote") == quote and history.stream.feed.first else {})
+
+
+def _words(reader: "TermReader", contexts: pd.Series, earlier: dict[str, Any]) -> dict[str, Any]:
+    from gltmn.documents.themes import marking_words
+
+    sizes, then = {str(context): size for context, size in contexts.value_counts().items()}, earlier["counted"]
+    if sizes.keys() == then.keys() and all(abs(sizes[one] / then[one] - 1) < 0.1 for one in sizes):
+        return {"words": earlier["words"], "counted": then}
+    words = marking_words(reader, contexts)
+    if not reader.at_hand.all():
+        words = {one: max(words.get(one, []), earlier["words"].get(one, []), key=len) for one in sizes}
+    return {"words": words, "counted": sizes}
 
 
 def _quotes(models: Sequence[ModelRun], history: "History", quote: str) -> list[dict[str, Any]]:
     """The `quotes.json` of each of these `models`, which have read the same documents."""
     from gltmn.documents.stories import stories  # here, so that a bare GPU node can train
     from gltmn.documents.terms import TermReader
-    from gltmn.documents.themes import marking_words, rising, trends
+    from gltmn.documents.themes import rising, trends
 
     documents, public = models[0].documents, quote == "words" and not _is_built_in(models[0])
     reader = TermReader(documents, history.text, public, history.at_hand, history.sampled)
-    by_period, whole = trends(reader, documents["time"]) if "time" in documents else [], history.at_hand.all()
-    found = []
-    for model in models:
-        documents, old, earlier = model.documents, model.config["continued_from"], _earlier(model, quote)
-        kept = {} if whole else {(one["period"], one["documents"]): one for one in earlier["trends"]}
-        quotes: dict[str, Any] = {"quote": quote, "rules": _RULES, "of": _identity(model)}
-        quotes["trends"] = [kept.get((one["period"], one["documents"]), one) for one in by_period]
+    earliers = [_earlier(model, quote, history) for model in models]
+    by_period = trends(reader, documents["time"], earlier=earliers[0]["trends"]) if "time" in documents else []
+    found, count = [], cache(lambda start, stop: reader.count(np.arange(start, stop)))
+    for model, earlier in zip(models, earliers, strict=True):
+        documents, old = model.documents, model.config["continued_from"]
+        quotes: dict[str, Any] = {"quote": quote, "rules": _RULES, "of": _identity(model), "trends": by_period}
         if "context" in documents:
-            words = marking_words(reader, documents["context"])
-            for context in map(str, () if whole else documents["context"].unique()):
-                words[context] = max(words.get(context, []), earlier["words"].get(context, []), key=len)
-            quotes["words"] = words
+            quotes |= _words(reader, documents["context"], earlier)
         if 0 < old < len(documents):
-            before, now = map(reader.count, np.split(np.arange(len(documents)), [old]))
+            before, now = count(0, old), count(old, len(documents))
             if len(before) and len(now):
                 quotes |= {"rose": rising(reader, before, now), "stories": stories(reader, before, now)}
         if quote == "documents":

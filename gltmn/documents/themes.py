@@ -8,7 +8,7 @@ __all__ = ['marking_words', 'distinct', 'rising', 'periods', 'trends']
 # %% ../../nbs/documents/04_themes.ipynb #3fd1e0b1
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -111,7 +111,7 @@ def rising(reader: TermReader, before: TermCounts, now: TermCounts, most: int = 
     return [{name: value for name, value in one.items() if name != "since"} for one in rose]
 
 # %% ../../nbs/documents/04_themes.ipynb #acc7f78a
-_MOST_PERIODS = 24
+_MOST_PERIODS, _LATE = 24, 0.1
 _UNITS = (
     ("m", 1), ("m", 10), ("h", 1), ("h", 6), ("D", 1), ("D", 7), ("M", 1), ("M", 3),
     *(("Y", years) for years in (1, 5, 10, 25, 50, 100, 1000)),
@@ -145,11 +145,25 @@ def _pruned(counts: TermCounts) -> TermCounts:
     return TermCounts(counts.texts, kept, Counter({term: counts.uses[term] for term in kept}))
 
 
-def trends(reader: TermReader, times: pd.Series, most: int = 8) -> list[dict[str, Any]]:
+def trends(
+    reader: TermReader, times: pd.Series, most: int = 8, earlier: Sequence[dict[str, Any]] = ()
+) -> list[dict[str, Any]]:
     """For each `period` but the first: its number of `documents`, and what `rose` and `faded`.
 
     A term's share `before` is that of the periods `since` the one that it names."""
-    if len(spans := {name: rows for name, rows in periods(times).items() if len(reader.readable(rows))}) < 2:
+    spans = periods(times)
+    kept = list(takewhile(lambda one: abs(len(spans.get(one["period"], ())) / one["documents"] - 1) < _LATE, earlier))
+    if kept and kept[-1]["period"] == [*spans][-1] and kept[-1]["documents"] != len(spans[kept[-1]["period"]]):
+        kept.pop()
+    if [one["period"] for one in kept] != [*spans][1 : 1 + len(kept)]:
+        kept = []
+    recent = {name: rows for name, rows in [*spans.items()][max(0, len(kept) - 1) :] if len(reader.readable(rows))}
+    done = {one["period"] for one in kept}
+    return kept + [one for one in _changes(reader, recent, most) if one["period"] not in done]
+
+
+def _changes(reader: TermReader, spans: dict[str, np.ndarray], most: int) -> list[dict[str, Any]]:
+    if len(spans) < 2:
         return []
     names, counted, found = list(spans), _Periods(reader, [_pruned(reader.count(rows)) for rows in spans.values()]), []
     for now, name in enumerate(names[1:], 1):

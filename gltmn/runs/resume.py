@@ -18,7 +18,7 @@ from ..config.parameters import RUN_PARAMETERS, Resolved
 from ..data.batches import BaseStream
 from ..errors import InputError
 from ..models.cost import check_cost, pick_device
-from .checkpoint import load_checkpoint
+from .checkpoint import checked_position
 from .folder import LEDGER, ModelRun, model_runs, shown
 from .identity import INCIDENTAL, describe
 from .logs import check_logs
@@ -78,7 +78,7 @@ def _saved_batches(old: ModelRun) -> int:
     """The batches in its checkpoint, which is refused if that or a log is damaged."""
     if not (checkpoint := old.path / "checkpoint.safetensors").exists():
         return 0
-    check_logs(old.path, position := load_checkpoint(checkpoint)[1])
+    check_logs(old.path, position := checked_position(checkpoint))
     return int(position["batches"])
 
 # %% ../../nbs/runs/07_resume.ipynb #eb44e1b3
