@@ -1,7 +1,7 @@
 """The tables of docs/images.md.
 
     python scripts/compare_images.py split FOLDER    Split Fashion-MNIST, with each method tuned first
-    python scripts/compare_images.py cnn FOLDER      the same for the replay methods, with `cnn`
+    python scripts/compare_images.py cnn FOLDER      the same for two replay methods, with `cnn`
     python scripts/compare_images.py whole FOLDER    all 60,000 images
     python scripts/compare_images.py both FOLDER     classes in turn, under two label maps that recur
     python scripts/compare_images.py digits          label maps, and permuted pixels
@@ -48,7 +48,7 @@ def split(folder: str) -> pd.DataFrame:
 
 
 def cnn(folder: str) -> pd.DataFrame:
-    grid = "models=replay,der,er-ace lr=1e-3,3e-3 der.alpha=0.3 der.beta=1"
+    grid = "models=replay,er-ace lr=1e-3,3e-3"
     return _tuned("cnn", folder, [grid], modules="cnn", replays=3, probe_every=2000)
 
 
