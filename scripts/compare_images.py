@@ -1,7 +1,6 @@
 """The tables of docs/images.md.
 
     python scripts/compare_images.py split FOLDER    Split Fashion-MNIST, with each method tuned first
-    python scripts/compare_images.py cnn FOLDER      the same for two replay methods, with `cnn`
     python scripts/compare_images.py whole FOLDER    all 60,000 images
     python scripts/compare_images.py both FOLDER     classes in turn, under two label maps that recur
     python scripts/compare_images.py digits          label maps, and permuted pixels
@@ -26,15 +25,8 @@ OUT = Path("reports", "images")
 METRICS = ["final_accuracy", "anytime_accuracy", "forgetting", "accuracy"]
 
 
-def _tuned(name: str, folder: str, grids: list[str], **parameters: Any) -> pd.DataFrame:
-    """Each model's best settings on images held out of the training set, run on the test set with other seeds."""
-    config = Config(corpus=folder, tasks=5, max_tokens=10_000, out=OUT / name, **parameters)
-    table = sweep(config, ";".join(grids), dev_seeds=100, workers=1, report=False).table
-    print(table.query("stage == 'dev'")[["model", "settings", "final_accuracy"]].round(3).to_string(index=False))
-    return table.query("stage == 'report'").set_index(["model", "settings"])[METRICS]
-
-
 def split(folder: str) -> pd.DataFrame:
+    """Each model's best settings on images held out of the training set, run on the test set with other seeds."""
     grids = [
         "models=network lr=3e-4,3e-3 hidden=256",
         "models=ewc lr=1e-3,3e-3 hidden=256 ewc.strength=100,1e4,1e6",
@@ -44,22 +36,19 @@ def split(folder: str) -> pd.DataFrame:
         "models=gltmn,gltmn-recall",
         "models=least-squares,gltmn-hybrid",
     ]
-    return _tuned("split", folder, grids)
+    config = Config(corpus=folder, tasks=5, max_tokens=10_000, out=OUT / "split")
+    table = sweep(config, ";".join(grids), dev_seeds=100, report=False).table
+    return table.query("stage == 'report'").set_index(["model", "settings"])[METRICS]
 
 
-def cnn(folder: str) -> pd.DataFrame:
-    grid = "models=replay,er-ace lr=1e-3,3e-3"
-    return _tuned("cnn", folder, [grid], modules="cnn", replays=3, probe_every=2000)
-
-
-def _runs(name: str, metrics: list[str], seeds: int = 3, **parameters: Any) -> Iterator[pd.DataFrame]:
-    for seed in range(seeds):
+def _runs(name: str, metrics: list[str], **parameters: Any) -> Iterator[pd.DataFrame]:
+    for seed in range(3):
         yield run(Config(**parameters, seed=seed, out=OUT / f"{name}-{seed}"), report=False).table()[metrics]
 
 
 def whole(folder: str) -> pd.DataFrame:
     models = "replay(hidden=256,lr=3e-3,replays=3),gltmn-hybrid"
-    return pd.concat(_runs("whole", METRICS, corpus=folder, tasks=5, models=models))
+    return pd.concat(_runs("whole", METRICS, corpus=folder, tasks=5, probe_every=12_000, models=models))
 
 
 def both(folder: str, every: int = 700) -> pd.DataFrame:
@@ -81,16 +70,16 @@ def both(folder: str, every: int = 700) -> pd.DataFrame:
 
 
 def digits(folder: str) -> pd.DataFrame:
-    sizes = {"lam": 1200, "fragments": 30, "models": "network,replay,gltmn,gltmn-recall,gltmn-hybrid,independent"}
-    runs = {
-        corpus: pd.concat(_runs(corpus, ["accuracy", "accuracy_at_switch"], corpus=corpus, **sizes))
-        for corpus in ("digits", "digits-permuted")
+    models = {
+        "digits": "network,replay,gltmn,gltmn-recall,gltmn-hybrid,independent",
+        "digits-permuted": "network,replay,gltmn-hybrid",
     }
-    return pd.concat(runs)
+    metrics, sizes = ["accuracy", "accuracy_at_switch"], {"lam": 1200, "fragments": 30}
+    return pd.concat({one: pd.concat(_runs(one, metrics, corpus=one, models=models[one], **sizes)) for one in models})
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (split, cnn, whole, both, digits)}
+    tables = {table.__name__: table for table in (split, whole, both, digits)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("table", choices=tables)
     parser.add_argument("folder", nargs="?", default="/usr/share/datasets/fashion-mnist")
