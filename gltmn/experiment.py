@@ -284,7 +284,7 @@ def run(
         result = Run(plan.folder)
         result.stream, result.reused = plan.stream, [label for label in result.models if label not in trained]
         result.unchecked = [label for label in result.reused if label not in plan.models]
-        result.news = news(result) if trained else []
+        result.news = news(result) if trained or plan.feeding.has_untold else []
         if report:
             report_if_possible(plan.folder, partial(_write_report, result))
     if diverged:

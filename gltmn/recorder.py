@@ -142,7 +142,8 @@ def _begin(folder: Path, stream: BaseStream, description: dict[str, Any], start:
         read = (
             len(stored.documents) if stored.finished and stored.kind.has_documents else stored.config["continued_from"]
         )
-        description |= {"continued_from": read}
+        told = stream.feed.told if isinstance(stream, GrowingStream) else 0
+        description |= {"continued_from": min(read, told or read)}
         if start:
             then, now = stored.config["replay"], description["replay"]
             mixed: dict[str, Any] = {} if then["arithmetic"] == now["arithmetic"] else {"arithmetic": None}

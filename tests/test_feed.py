@@ -14,7 +14,10 @@ import pytest
 import torch
 from helpers import snapshot
 
+from gltmn.analysis.documents import TimeAxis
+from gltmn.analysis.visits import rose_and_faded
 from gltmn.cli import main
+from gltmn.data.builtin import word_lines
 from gltmn.data.readers import formats
 from gltmn.errors import InputError
 from gltmn.experiment import Config, Plan, run
@@ -60,7 +63,9 @@ def recorders(monkeypatch):
 def update(corpus, **parameters):
     """Run, and return the run and what each model has then learned."""
     learned, config = {}, Config(**{"corpus": corpus, "models": "a", "out": "run", "quote": "none"} | parameters)
-    result = run(config, report=False, callback=lambda step: learned.update({step.model: step.learner.learned}))
+    result = run(
+        config, report=False, callback=lambda step: learned.update({step.model: getattr(step.learner, "learned", None)})
+    )
     return result, learned
 
 
@@ -330,3 +335,48 @@ def test_json_is_all_that_is_printed_and_names_a_surprise_by_file_and_line(capsy
     new = json.loads(capsys.readouterr().out)["new"]
     assert new["documents"] == 61 and new["surprising"][0].items() >= {"file": "app.log", "line": 31}.items()
     assert main(command) == 0 and json.loads(capsys.readouterr().out)["new"] is None
+
+
+def test_the_words_and_the_timeline_keep_the_history_of_deleted_files_whatever_their_dates():
+    lines = word_lines(["en"])["en"]
+    for number, subject in enumerate(["", "volcano", "", ""], 1):
+        rows = [{"text": next(lines).replace(" ", f" {subject} ", 1), "day": f"2024-01-0{number}"} for _ in range(60)]
+        rows += [{"text": "a slip", "day": "2042-01-01"}] * (number == 2)
+        rows += [{"text": "held up", "day": "2024-01-01"}] * (number == 4)
+        result = update(write("today.jsonl", map(json.dumps, rows)), time_field="day", quote="words")[0]
+    trends, axis = rose_and_faded(result["a"]), TimeAxis(result["a"])
+    trends["period"] = trends["period"].str[:10]
+    assert trends[trends["term"] == "volcano"][["period", "change"]].to_numpy().tolist() == [
+        ["2024-01-02", "rose"],
+        ["2024-01-03", "faded"],
+    ]
+    assert axis.limits[1] - axis.limits[0] == 4 and axis.starts[-61] == axis.limits[0]
+    assert result.news[:2] == [
+        "New since last time: 61 documents, from 2024-01-01 to 2024-01-04.",
+        "Documents that came late: 1.",
+    ]
+    assert [note[-4:] for note in result["a"].config["time_notes"]] == [": 1.", ": 1."]
+
+
+def test_an_update_of_a_table_writes_the_predictions_of_one_run(monkeypatch):
+    monkeypatch.setattr("gltmn.runs.predictions._LINES", 3)
+    table = pd.DataFrame({"x": [n * 7 % 11 / 3 for n in range(300)], "sold": [f"c{n * n % 7}" for n in range(300)]})
+    how = {"target_field": "sold", "models": "last-label", "quote": "words", "steps": 10}
+    for rows in (95, 200, 300):
+        result = update(table[:rows], **how)[0]
+    assert json.loads(Path("run/last-label/predictions.json").read_text())[2] > 200
+    assert result.first.predictions.equals(update(table, **how, out="whole")[0].first.predictions)
+
+
+def test_news_that_a_kill_kept_from_being_told_is_told_by_the_next_run(monkeypatch):
+    def dying(*_):
+        raise KilledError
+
+    write("app.log", day(1)), update("app.log")
+    for killed_on, added, expected in ((2, [], 60), (3, day(4), 120)):
+        write("app.log", day(killed_on), "a")
+        with monkeypatch.context() as patch, pytest.raises(KilledError):
+            patch.setattr("gltmn.experiment.news", dying)
+            update("app.log")
+        assert update(write("app.log", added, "a"))[0].news[0] == f"New since last time: {expected} documents."
+    assert update("app.log")[0].news == []

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, cycle, islice, product, takewhile
+from itertools import cycle, islice, product
 from pathlib import Path
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
@@ -69,6 +69,12 @@ def _feed_rows(stream: Any) -> Iterator[tuple[int, dict[str, Any]]]:
             yield 1, features | {stream.encoding.classes.target: record.value} | when
 
 
+def _first(rows: Iterator[tuple[int, dict[str, Any]]], tokens: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    while tokens > 0:
+        yield (row := next(rows))
+        tokens -= row[0]
+
+
 def _add_rows(path: Path, rows: Iterable[tuple[int, dict[str, Any]]]) -> None:
     with path.open("a", encoding="utf-8") as file:
         file.writelines(json.dumps(row) + "\n" for _, row in rows)
@@ -76,7 +82,7 @@ def _add_rows(path: Path, rows: Iterable[tuple[int, dict[str, Any]]]) -> None:
 
 def _update(folder: Path) -> tuple[float, float]:
     """The seconds that the command takes, and those of the processor."""
-    command = [sys.executable, "-m", "gltmn.cli", "run", "--config", folder / "config.json"]
+    command = [sys.executable, "-m", "gltmn.cli", "run", "--config", str(folder / "config.json")]
     began, before = time.perf_counter(), sum(os.times()[2:4])
     if (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
         raise GltmnError(f"An update failed: {done.stderr[-500:]}")
@@ -96,8 +102,7 @@ def over_history(config: Config, rounds: int = 3) -> pd.DataFrame:
         feeds, found = {tokens: _feed_rows(stream) for tokens in (longer // 10, longer)}, []
         for tokens, rows in feeds.items():
             (folder := Path(scratch, str(tokens))).mkdir()
-            sizes = accumulate(rows, lambda total, row: (total[0] + row[0], row[1]))
-            _add_rows(folder / "feed.jsonl", takewhile(lambda row, most=tokens: row[0] <= most, sizes))
+            _add_rows(folder / "feed.jsonl", _first(rows, tokens))
             places = {"corpus": str(folder / "feed.jsonl"), "out": str(folder / "run")}
             (folder / "config.json").write_text(json.dumps(given | places), encoding="utf-8")
             run(Config(**given | places), report=False)

@@ -95,7 +95,7 @@ class DocumentStream(GrowingStream):
     ) -> None:
         self.settings, self.steps, self.vocabulary = settings or DocumentSettings(), steps, vocabulary
         how = self.settings
-        records = Records(corpus, how, how.text_field, clean_document, habits=past and past.habits)
+        records = Records(corpus, how, how.text_field, clean_document, habits=past.habits if past else None)
         budget = (
             (how.max_tokens, self._length) if how.max_tokens and not how.time_field and how.split == "all" else None
         )
@@ -219,7 +219,7 @@ class DocumentStream(GrowingStream):
             np.diff(self._byte_edges),
             np.diff(self._edges),
             pd.Series(np.array(spelt, object)[which], dtype=object),
-            pd.Series(np.array(self.classes or [None], object)[self._labels], dtype=object),
+            pd.Series(np.array([*self.classes, None], object)[self._labels], dtype=object),
         )
         return pd.DataFrame(dict(zip(Document._fields, columns, strict=True)))
 

@@ -45,7 +45,7 @@ def _read_targets(rows: RawRows, classes: Classes, earlier: NDArray[np.int16]) -
     cells = (cell for block in rows.blocks() for cell in block.targets)
     targets = np.append(earlier, np.fromiter(map(numbers.__getitem__, cells), np.int16, len(rows)))
     if classes.names:
-        what, labelled = f"The target {classes.target!r}", np.count_nonzero(targets >= 0)
+        what, labelled = f"The target {classes.target!r}", int(np.count_nonzero(targets >= 0))
         check_target(what, classes.names, labelled, *([MOST_CLASSES] if classes.literal else []))
     return targets
 
@@ -97,12 +97,12 @@ class TableStream(GrowingStream, ExampleStream):
     ) -> None:
         self.settings, self.table, self.steps = settings or DocumentSettings(), table or TableSettings(), steps
         how = self.settings
-        records = Records(corpus, how, target, class_name, others=True, habits=past and past.habits)
+        records = Records(corpus, how, target, class_name, others=True, habits=past.habits if past else None)
         lazy = how.max_tokens and not how.time_field and how.split == "all"
         self._begin(Feed(Reading(records, self._key(past), past, (how.max_tokens or 0, bool) if lazy else None), past))
 
     def _key(self, past: Ledger | None) -> Key:
-        return RowKey(frozenset(map(fold, self.table.ignore_fields)), past and frozenset(past.state["names"]))
+        return RowKey(frozenset(map(fold, self.table.ignore_fields)), frozenset(past.state["names"]) if past else None)
 
     def _begin(self, feed: Feed) -> None:
         self.feed, past, records, notes = feed, feed.past, feed.reading.records, [*feed.notes]
@@ -149,7 +149,7 @@ class TableStream(GrowingStream, ExampleStream):
         self._all_targets = _read_targets(self._rows, self._at_first.classes, self._before("targets"))
         unlearned = Encoding.restore(past.state["unlearned"])
         for column, begun in zip(self._at_first.columns, unlearned.columns, strict=True):
-            if not column.mark and len(marks := self._rows.marks.get(column.name, ())) == 1:
+            if not column.mark and len(marks := self._rows.marks.get(column.name, set())) == 1:
                 (column.mark,) = (begun.mark,) = marks
         if len(self.feed.rows) > len(past.rows):
             usual = set.intersection(*({*record.others} for record in (*past.opening, *past.backlog)))

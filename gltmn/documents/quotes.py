@@ -120,7 +120,8 @@ def _identity(model: ModelRun) -> list[Any]:
 
 def _earlier(model: ModelRun, quote: str, history: "History") -> dict[str, Any]:
     """What the last run of a feed found under this `quote`."""
-    stored, nothing = _stored(model, quote), {"words": {}, "counted": {}, "trends": [], "surprising": {}}
+    nothing: dict[str, Any] = {"words": {}, "counted": {}, "trends": [], "surprising": {}}
+    stored = _stored(model, quote)
     return nothing | (stored if stored.get("quote") == quote and history.stream.feed.first else {})
 
 

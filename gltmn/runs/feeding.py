@@ -10,6 +10,7 @@ import json
 import os
 import zlib
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -153,6 +154,11 @@ class Feeding:
     def goes_on(self) -> bool:
         return self.is_feed and self._growing.feed.past is not None
 
+    @property
+    def has_untold(self) -> bool:
+        """Whether there are rows that no run has reported yet, as when the last one was killed at its end."""
+        return self.is_feed and 0 < self._growing.feed.told < len(self._growing.feed.rows)
+
     def start_again(self, refusal: str = "") -> None:
         """Take the stream of today's input alone."""
         self.stream, self.refusal = self._growing.after(None), refusal
@@ -185,8 +191,9 @@ class Feeding:
         most = _MOST_BACKLOG if to_train else _MOST_FOR_OTHERS * any(map(self._is_waiting, stored))
         first = stream.feed.first if most and stream.feed.backlog_size() <= most else stream.needed_from
         hashes = [model.config["corpus_hash"] for model in stored]
-        parts = stream.ledger(_meaning(self.settings), _source(self.settings.corpus), hashes, first).packed()
-        about = {"checksums": [zlib.crc32(np.ascontiguousarray(part)) for part in parts.values()]}
+        ledger = stream.ledger(_meaning(self.settings), _source(self.settings.corpus), hashes, first)
+        parts = replace(ledger, told=stream.feed.told if to_train else len(ledger.rows)).packed()
+        about = {"checksums": [zlib.crc32(np.ascontiguousarray(part).data) for part in parts.values()]}
         try:
             path.parent.mkdir(exist_ok=True)
             write_places(self.folder, stream.feed.names, stream.feed.rows)

@@ -48,7 +48,7 @@ class Feed:
         if not merge.size:
             raise reading.records.nothing()
         self.reading, self.past, self.first = reading, past, past.first if past else 0
-        self.opening = len(past.opening) if past else 0
+        self.opening, self.told = (len(past.opening), past.told) if past else (0, 0)
         self.names, self.count, self.files = merge.names, merge.count, _entries_on_disk(merge.files)
         split = reading.records.settings.split
         half = _half(merge.size, split)

@@ -60,6 +60,7 @@ class Ledger:
     state: dict[str, Any]
     digests: list[str]  # of the stream, and of the shorter ones that models were stored on
     rows_hash: str
+    told: int = 0  # the rows that it had when a run last came to its end, and said what was new
 
     def packed(self) -> dict[str, NDArray[Any]]:
         """All of it, as arrays of plain numbers."""

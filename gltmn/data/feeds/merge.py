@@ -137,7 +137,7 @@ class Merge:
                 fresh = free[j] & ~np.isin(rows, at)
                 if len(i) >= FEWEST or free.all():  # a second overlap that is short is more likely chance
                     at[j[fresh]] = rows[fresh]
-        self.repeats += np.count_nonzero(at >= 0) - (found_here if own else 0)
+        self.repeats += int(np.count_nonzero(at >= 0) - (found_here if own else 0))
 
         file = replace(seen, id=same.id if same else len(self.names), entries=np.zeros(len(new), ENTRY))
         self.names[file.id : file.id + 1], new["file"] = [seen.name], file.id
@@ -200,7 +200,7 @@ class Merge:
             for old in (old for old in exports if old not in self._ends):
                 rows = self.rows[old.entries["row"]]
                 self._ends[old] = rows["key"][[0, -1, len(rows) // 2, rows["time"].argmin(), rows["time"].argmax()]]
-            touching = np.isin(np.array([self._ends[old] for old in exports]), new["key"]).any(1)
+            touching: Any = np.isin(np.array([self._ends[old] for old in exports]), new["key"]).any(1)
             touching[-2:] = True
             others = [old for old, touches in zip(exports, touching, strict=True) if touches][::-1][:_MOST_EXPORTS]
         newest = self._near.get(found) == [] and found.seen.name == log  # a log's live file, after all that is known
@@ -229,7 +229,7 @@ class Merge:
         filled = known & (new["answer"] > 0) & (self.rows["answer"][at] == 0)
         in_place = filled & (at >= self.certain)
         self.rows["answer"][at[filled]], self.origins[at[in_place]] = new["answer"][filled], origins[in_place]
-        self.filled += np.count_nonzero(filled & (at < self.old))
+        self.filled += int(np.count_nonzero(filled & (at < self.old)))
 
         added = ~known | (filled & ~in_place)
         places = self.size + np.arange(np.count_nonzero(added))

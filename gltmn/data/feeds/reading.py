@@ -18,6 +18,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -140,7 +141,7 @@ class Reading:
 
     def _pieces(self, table: bytearray) -> Iterator[bytes]:
         known, files = self._pin(), self.records.files
-        for found, file in zip(self.found, files or [None], strict=True):
+        for found, file in zip_longest(self.found, files):
             if self._left <= 0:
                 self.cut = True
             elif self._parse or not found.unchanged:
@@ -200,11 +201,11 @@ class Reading:
         """A reading in which every row has been parsed."""
         if self._whole and not self.cut:
             return self
-        return Reading(self.records.again(self._past and self._past.habits), self.key, self._past, parse=True)
+        return Reading(self.records.again(self._past.habits if self._past else None), self.key, self._past, parse=True)
 
     def again(self, key: Key, past: Ledger | None) -> "Reading":
         """A reading for another ledger, or for none. A pipe cannot be read again, and need not be."""
         is_pipe = bool(self.records.files) and not all(found.seen.stamp for found in self.found)
         if is_pipe or past is self._past:
             return self
-        return Reading(self.records.again(past and past.habits), key, past)
+        return Reading(self.records.again(past.habits if past else None), key, past)

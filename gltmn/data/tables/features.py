@@ -26,7 +26,7 @@ from ...errors import InputError, unknown
 # %% ../../../nbs/data/tables/06_features.ipynb #62f56171
 @dataclass(frozen=True, kw_only=True)
 class TableSettings:
-    """How a table becomes examples. Each field is the parameter of the same name."""
+    """How a table becomes examples. Each field is the parameter of the same name, with columns as a list of names."""
 
     ignore_fields: Sequence[str] = ()
     category_fields: Sequence[str] = ()
