@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -53,16 +54,18 @@ def whole_run(config: Config) -> pd.Series:
     return pd.Series(figures | {"peak memory, GB": peak_memory(device) / 1e9}, dtype=float).dropna()
 
 # %% ../../nbs/bench/01_scale.ipynb #29515aa2
-_NEW_ROWS = 200
+_NEW_ROWS, _LINE = 200, 150
 
 
 def _feed_rows(stream: Any) -> Iterator[tuple[int, dict[str, Any]]]:
     """The rows of `stream` without end, each after its number of tokens."""
     records = [*stream.feed.records(range(len(stream.times)))]
+    if stream.kind.has_documents:
+        records = [one._replace(value=line) for one in records for line in textwrap.wrap(one.value, _LINE)]
     for number, record in enumerate(cycle(records)):
         when = {"when": 1_700_000_000 + 600 * number}
         if stream.kind.has_documents:
-            text = f"{number} {record.value[:300]}"
+            text = f"{number} {record.value}"
             yield len(text.encode()), {"text": text} | when
         else:
             features = {column.name: record.others.get(column.name) for column in stream.encoding.columns}
@@ -94,7 +97,7 @@ def over_history(config: Config, rounds: int = 3) -> pd.DataFrame:
     if not config.kind.grows:
         raise InputError("--scale update needs documents or a table, such as --corpus addresses or --corpus sales.")
     stream = make_stream(replace(config, max_tokens=None))
-    longer = config.max_tokens or (2_000_000 if config.kind.has_documents else 100_000)
+    longer = config.max_tokens or (1_000_000 if config.kind.has_documents else 100_000)
     reading = ("corpus", "max_tokens", "text_field", "label_field", "time_format", "ignore_fields", "split")
     given = {name: value for name, value in config.changes().items() if name not in reading} | {"time_field": "when"}
     given |= {"target_field": config.resolved().target_field} if not config.kind.has_documents else {}
