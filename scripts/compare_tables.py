@@ -58,23 +58,18 @@ def spread(values: list[float], digits: int = 1) -> str:
 
 
 def river_rows(table: pd.DataFrame, previous: str = "") -> Rows:
-    """The rows as River takes them, perhaps with the `previous` label, as a "category" or "one-hot"."""
+    """The rows as River takes them, perhaps with the `previous` label, as a "number", "one-hot" or a "category"."""
     targets, features = pd.factorize(table["target"])[0], table.drop(columns=["target", "concept"], errors="ignore")
     features, before = features.astype(float), pd.Series(targets).shift()
     if previous == "one-hot":
         features = features.join(pd.get_dummies(before, prefix="previous", dtype=float))
     elif previous:
-        features["previous"] = before.map(repr)
+        features["previous"] = before.map(repr) if previous == "category" else before.fillna(0)
     return list(zip(features.to_dict("records"), targets.tolist(), strict=True))
 
 
-def arf() -> ARFClassifier:
-    return ARFClassifier(nominal_attributes=["previous"], seed=0)
-
-
-def srp() -> SRPClassifier:
-    """With its default tree, but for the nominal column."""
-    return SRPClassifier(HoeffdingTreeClassifier(grace_period=50, delta=0.01, nominal_attributes=["previous"]), seed=0)
+def arf(previous: str) -> ARFClassifier:
+    return ARFClassifier(nominal_attributes=["previous"] if previous == "category" else None, seed=0)
 
 
 def prequential(model: Any, rows: Rows) -> tuple[float, float]:
@@ -111,10 +106,13 @@ def contexts(table: pd.DataFrame) -> dict[str, str]:
 
 
 def forests(table: pd.DataFrame) -> dict[str, str]:
-    """Each with whichever form of the previous label suits it better."""
-    forms = [river_rows(table, form) for form in ("category", "one-hot")]
-    kinds = {"ARF": arf, "SRP": srp}
-    return {name: f"{max(prequential(kind(), rows)[0] for rows in forms):.1f}" for name, kind in kinds.items()}
+    """Each has whichever form of the previous label suits it best. A category is slow, so only ARF tries that."""
+    rows = {form: river_rows(table, form) for form in ("number", "one-hot")}
+    patches = max(prequential(SRPClassifier(seed=0), one)[0] for one in rows.values())
+    if table["target"].nunique() > 2:
+        rows["category"] = river_rows(table, "category")
+    forest = max(prequential(arf(form), one)[0] for form, one in rows.items())
+    return {"ARF": f"{forest:.1f}", "SRP": f"{patches:.1f}"}
 
 
 def wrapped(table: pd.DataFrame) -> dict[str, str]:
@@ -128,12 +126,12 @@ def wrapped(table: pd.DataFrame) -> dict[str, str]:
 
 
 def speed(table: pd.DataFrame) -> dict[str, str]:
-    """The better of two turns each. The forest is given its rows ready made."""
+    """The better of two turns each. The forest is given its rows ready made, as numbers, which it reads fastest."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    rows, ours, theirs = river_rows(table, "category"), 0.0, 0.0
+    rows, ours, theirs = river_rows(table, "number"), 0.0, 0.0
     for _ in range(2):
-        theirs = max(theirs, prequential(arf(), rows)[1])
+        theirs = max(theirs, prequential(arf("number"), rows)[1])
         with trained(table, "gltmn-hybrid") as found:
             ours = max(ours, found.metrics["tokens_per_second"])
     return {"ARF": f"{theirs:,.0f}", "gltmn-hybrid": f"{ours:,.0f}", "ratio": f"{ours / theirs:.1f}"}
