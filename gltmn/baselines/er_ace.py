@@ -18,7 +18,7 @@ from ..models.example_replay import BUDGET, replay_cost
 @model(
     "er-ace",
     about="replay in which new examples compete only with the classes of their batch",
-    presets={"class": BUDGET | {"lr": 1e-3, "replays": 8}},
+    presets={"class": BUDGET},
     cost=replay_cost,
     streams=["examples"],
     baselines=["replay"],

@@ -88,7 +88,7 @@ class ExampleReplay(Wrapper):
         self.reservoir.load_state_dict(part(state, "kept"))
 
 # %% ../../nbs/models/20_example_replay.ipynb #723bd63d
-BUDGET: dict[str, float] = {"reservoir": 500}
+BUDGET = {"reservoir": 500}
 
 
 def replay_cost(spec: ModuleSpec, reservoir: int, replays: int, tokens: int) -> Cost:
