@@ -2,7 +2,8 @@
 
     python scripts/compare_images.py split FOLDER    Split Fashion-MNIST, with each method tuned first
     python scripts/compare_images.py whole FOLDER    all 60,000 images
-    python scripts/compare_images.py both FOLDER     classes in turn, under two label maps that recur
+    python scripts/compare_images.py passes FOLDER   classes in turn, and another label map for each pass over them
+    python scripts/compare_images.py both FOLDER     classes in turn, and two label maps that alternate within a task
     python scripts/compare_images.py digits          label maps, and permuted pixels
 
 FOLDER has Fashion-MNIST's four IDX files. Runs are kept under reports/images, so a second call only prints.
@@ -23,6 +24,7 @@ from gltmn.sweep import sweep
 
 OUT = Path("reports", "images")
 METRICS = ["final_accuracy", "anytime_accuracy", "forgetting", "accuracy"]
+WITH_AN_ORACLE = "least-squares,gltmn-hybrid,independent(modules=least-squares)"
 
 
 def split(folder: str) -> pd.DataFrame:
@@ -51,22 +53,31 @@ def whole(folder: str) -> pd.DataFrame:
     return pd.concat(_runs("whole", METRICS, corpus=folder, tasks=5, probe_every=12_000, models=models))
 
 
-def both(folder: str, every: int = 700) -> pd.DataFrame:
-    """Five tasks of 2,000, and a change of label map after `every` images. The test set has the last map."""
-    models = "replay(hidden=256,lr=3e-3,replays=3),gltmn-recall,least-squares,gltmn-hybrid,independent(modules=least-squares)"
+def _under_two_maps(folder: str, name: str, models: str, passes: int, each: int, every: int) -> pd.DataFrame:
+    """So many `passes` over five tasks of `each` new images, with a change of label map after `every` images."""
     data, tables = read_images(folder), []
     for seed in range(5):
         random = np.random.default_rng(seed)
         tasks, maps = random.permutation(10).reshape(5, 2), np.stack([random.permutation(10) for _ in range(2)])
-        rows = np.concatenate([random.permutation(np.flatnonzero(np.isin(data.y, task)))[:2000] for task in tasks])
+        shuffled = [random.permutation(np.flatnonzero(np.isin(data.y, task))) for task in tasks]
+        rows = np.concatenate([task[n * each : (n + 1) * each] for n in range(passes) for task in shuffled])
         turn = np.arange(len(rows)) // every % 2
         stream, test = (data.x[rows], maps[turn, data.y[rows]], turn), (data.test.x, maps[turn[-1], data.test.y])
-        config = Config(models=models, seed=seed, probe_every=len(rows), out=OUT / f"both-{seed}")
+        config = Config(models=models, seed=seed, probe_every=len(rows), out=OUT / f"{name}-{seed}")
         result = run(config, stream=stream, test=test, report=False)
-        tables.append(pd.DataFrame({name: one.metrics for name, one in result.models.items()}).T)
+        tables.append(pd.DataFrame({label: one.metrics for label, one in result.models.items()}).T)
     table = pd.concat(tables)[["final_accuracy", "accuracy"]].astype(float)
     print("gltmn-hybrid by seed:", table.loc["gltmn-hybrid", "final_accuracy"].round(3).tolist())
     return table
+
+
+def passes(folder: str) -> pd.DataFrame:
+    return _under_two_maps(folder, "passes", WITH_AN_ORACLE, passes=3, each=500, every=2500)
+
+
+def both(folder: str) -> pd.DataFrame:
+    models = f"replay(hidden=256,lr=3e-3,replays=3),gltmn-recall,{WITH_AN_ORACLE}"
+    return _under_two_maps(folder, "both", models, passes=1, each=2000, every=700)
 
 
 def digits(folder: str) -> pd.DataFrame:
@@ -79,7 +90,7 @@ def digits(folder: str) -> pd.DataFrame:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (split, whole, both, digits)}
+    tables = {table.__name__: table for table in (split, whole, passes, both, digits)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("table", choices=tables)
     parser.add_argument("folder", nargs="?", default="/usr/share/datasets/fashion-mnist")
