@@ -65,7 +65,6 @@ ENOUGH = 60  # disputed examples
 class Verdict(Enum):
     NEW = auto()
     CONTRADICTED = auto()
-    DOUBTED = auto()  # contradicted, on too little evidence to open a context
     UNSURE = auto()
 
 
@@ -77,8 +76,9 @@ def verdict(expert: LeastSquares, inputs: Tensor, targets: Tensor, usual: float 
     novel, novel_error = novelty(expert, features[disputed], targets[disputed], rival[disputed])
     if disputed.float().mean() < DISPUTED or novel - 2 * novel_error > NOVEL:
         return Verdict.NEW
-    if novel + 2 * novel_error < NOVEL and agrees + 3 * agrees_error < usual:
-        return Verdict.CONTRADICTED if novel < NOVEL / 2 and disputed.sum() >= ENOUGH else Verdict.DOUBTED
+    familiar = novel < NOVEL / 2 and novel + 2 * novel_error < NOVEL
+    if familiar and disputed.sum() >= ENOUGH and agrees + 3 * agrees_error < usual:
+        return Verdict.CONTRADICTED
     return Verdict.UNSURE
 
 # %% ../../nbs/trackers/09_contradiction.ipynb #2ed31ad5
@@ -136,13 +136,12 @@ class ContradictionTracker(Tracker):
         for slot in recent[1:]:
             if recognises(self.expert(slot), self.inputs, self.targets):
                 return slot
-        patient, verdicts = len(self.targets) < self.patience, set[Verdict]()
         for slot in recent:
-            verdicts.add(why := verdict(self.expert(slot), self.inputs, self.targets, self._usual(slot)))
-            if why in (Verdict.NEW, Verdict.UNSURE):
-                return None if why is Verdict.UNSURE and patient else slot
-        if Verdict.DOUBTED in verdicts:
-            return None if patient else present
+            why = verdict(self.expert(slot), self.inputs, self.targets, self._usual(slot))
+            if why is Verdict.UNSURE and len(self.targets) < self.patience:
+                return None
+            if why is not Verdict.CONTRADICTED:
+                return slot
         opened = self.open(present)
         return present if opened is None else opened
 
