@@ -297,7 +297,7 @@ def unread_warnings(given: Collection[str], models: Sequence[Model]) -> list[str
 
 
 def _check_keywords(model: Model, keywords: Mapping[str, Any]) -> None:
-    """Refuse what only a run can use, and warn, as a run does, of what this model does not read."""
+    """Warn, as a run does, of each keyword that makes no difference."""
     p = model.parameters
     used = {"preset", "device", "plugins", "seed", "corpus", "level", "backbone", "steps", "tasks"}
     used |= {"rows"} if p.kind.of_text or keywords.get("rows") == 1 else set()
@@ -307,9 +307,9 @@ def _check_keywords(model: Model, keywords: Mapping[str, Any]) -> None:
         if name in model.choice.options:
             raise InputError(f"{name} is given twice: in the brackets of {model.label}, and as a keyword.")
         if name == "rows" and name not in used:
-            raise InputError("Examples come in one row, as [steps, 1, *features], so leave out rows.")
-        if name in RUN_PARAMETERS - used - model.options.keys():
-            raise InputError(f"{name} is a parameter of a run, which build does not make. Leave it out.")
+            warn("rows has no effect on examples, which come in one row, as [steps, 1, *features].")
+        elif name in RUN_PARAMETERS - used - model.options.keys():
+            warn(f"{name} has no effect: it is a parameter of a run, which build does not make.")
     for warning in unread_warnings(keywords.keys() - RUN_PARAMETERS - model.options.keys(), [model]):
         warn(warning)
 

@@ -72,4 +72,4 @@ def test_the_findings_say_when_nothing_beats_the_majority():
     result = run(Config(models="network,last-label,majority", hidden=TINY["hidden"]), stream=rare, report=False)
     assert result["majority"].metrics["accuracy"] == pytest.approx(1 - rare[1].mean())
     assert findings(result.models)[0].startswith("No model beats majority")
-    assert "The whole stream counts for accuracy, and its second half for the other" in result.summary()
+    assert "The whole stream counts for accuracy, kappa, kappa_temporal and macro_f1, and" in result.summary()

@@ -26,6 +26,7 @@ from gltmn.analysis.weights import (
     served_class,
     served_signs,
 )
+from gltmn.config.kinds import CLASSES
 from gltmn.experiment import Config, run
 from gltmn.report.content import class_table
 
@@ -90,7 +91,8 @@ def test_a_recall_module_serves_the_class_of_its_own_context():
 
 def costing(flops):
     return {
-        name: SimpleNamespace(name=name, metrics={"flops_per_token": n, "perplexity": 6}) for name, n in flops.items()
+        name: SimpleNamespace(name=name, kind=CLASSES, metrics={"flops_per_token": n, "perplexity": 6})
+        for name, n in flops.items()
     }
 
 

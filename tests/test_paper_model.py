@@ -73,18 +73,19 @@ def test_a_grown_model_goes_on_from_its_state_or_a_copy(make):
 
 
 @pytest.mark.parametrize(
-    ("name", "keywords", "problem"),
+    ("keywords", "warning"),
     [
-        ("gltmn", {"lam": 5000}, "lam is a parameter of a run"),
-        ("gltmn", {"features": [3], "rows": 4}, "leave out rows"),
-        ("gltmn(lr=0.1)", {"lr": 0.2}, "given twice"),
+        ({"lam": 5000}, "lam has no effect: it is a parameter of a run"),
+        ({"features": [3], "rows": 4}, "rows has no effect on examples"),
+        ({"tracker": "loss"}, "tracker has no effect on gltmn"),
     ],
 )
-def test_build_refuses_a_keyword_that_it_cannot_use(name, keywords, problem):
-    with pytest.raises(InputError, match=problem):
-        gltmn.build(name, vocabulary=5, **keywords)
+def test_build_says_which_keyword_makes_no_difference(keywords, warning, capsys):
+    gltmn.build("gltmn", vocabulary=5, hidden=4, **keywords)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"Warning: {warning}")
 
 
-def test_build_warns_of_a_parameter_that_the_model_does_not_read(capsys):
-    gltmn.build("lstm", vocabulary=5, hidden=4, stm=3)
-    assert capsys.readouterr().err == "Warning: stm has no effect on lstm with these settings.\n"
+def test_build_refuses_a_value_that_is_given_twice():
+    with pytest.raises(InputError, match="given twice"):
+        gltmn.build("gltmn(lr=0.1)", vocabulary=5, lr=0.2)

@@ -89,7 +89,7 @@ def test_names_stay_text_and_the_numbers_are_the_runs(finished, visit):
     page = visit(finished.report)
     assert page.locator("h1").inner_text() == "<b>run & 'co'"
     assert page.locator("table").nth(2).locator("thead th").all_inner_texts()[1:] == finished.classes
-    assert page.locator(".gltmn-player bdi").all_text_contents() == finished.classes
+    assert page.locator(".gltmn-player bdi").all_text_contents() == [*finished.classes, "shared, or unused"]
     assert page.locator("img").count() == 8 and page.locator(".nothing").count() == 0
     assert f"{finished.table()['perplexity'].min():.2f}" in page.locator(".lead").inner_text()
     assert "(7.88)" in page.locator("table").first.inner_text() and "from other data" in page.inner_text("body")

@@ -86,7 +86,7 @@ def test_signals_lose_nothing(corpus):
         ("losses.jsonl", lambda data: data[:50], "shorter than its checkpoint"),
         ("weights.jsonl", lambda data: data.replace(b"1", b"2"), "weights.jsonl has been cut or changed"),
         ("config.json", lambda data: data[:50], "damaged"),
-        ("config.json", lambda data: data.replace(b'"format_version": 2', b'"format_version": 99'), "upgrade"),
+        ("config.json", lambda data: data.replace(b'"format_version": 3', b'"format_version": 99'), "upgrade"),
     ],
 )
 def test_damage_is_reported_and_nothing_is_changed(name, damage, message, corpus):

@@ -25,7 +25,7 @@ from gltmn.runs.folder import Run
 def test_every_model_fills_its_folder(corpus, level):
     result = run(Config(**TINY, corpus=corpus, level=level, models=MODEL_NAMES), report=False)
     assert result.path.parent == Path("reports") and list(result.models) == MODEL_NAMES
-    automatic = {"out", "cache_theta", "cache_share", "quote", "tsv_quotes"}
+    automatic = {"out", "cache_theta", "cache_share", "quote", "tsv_quotes", "mixer", "previous_label"}
     for name, model in result.models.items():
         assert {p.name for p in fields(Config)} | {"format_version", "versions", "corpus_hash"} <= set(model.config)
         assert {key for key, value in model.config.items() if value == "auto"} <= automatic

@@ -7,7 +7,6 @@ import pytest
 from helpers import TINY, made_up_text, snapshot
 from learners import MODEL_NAMES
 
-from gltmn.data.vocabulary import Vocabulary
 from gltmn.errors import InputError
 from gltmn.experiment import Config, run
 from gltmn.runs.folder import Run
@@ -92,9 +91,9 @@ def test_what_was_learned_is_saved_and_nothing_is_overwritten(stored):
     assert snapshot(stored.path) == before and not Run(stored.path).unfinished
 
 
-def test_a_model_of_classes_has_no_text_methods(stored):
-    model = TrainedModel(stored["gltmn"].path)
-    model._stored.vocabulary = Vocabulary("class", ["dry", "wet"])
+def test_a_model_of_classes_has_no_text_methods():
+    result = run(Config(models="gltmn", hidden=4, stm=2), stream=([0, 1] * 20, ["dry", "wet"] * 20), report=False)
+    model = TrainedModel(result["gltmn"].path)
     for method in (model.score, model.learn, model.token_losses, model.context, lambda _: model.sample()):
         with pytest.raises(InputError, match="needs a model of text, and gltmn predicts a table's classes"):
             method("dry")
