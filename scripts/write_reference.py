@@ -1,4 +1,4 @@
-"""Write the reference's tables from the code, and the parameters of nbs/run.ipynb.
+"""Write the reference's tables from the code, and the parameters of nbs/run.ipynb and nbs/sweep.ipynb.
 
     python scripts/write_reference.py
 
@@ -206,16 +206,20 @@ TABLES: dict[str, Callable[[str], str]] = {
 }
 
 
-def run_notebook(text: str) -> str:
+_SHARED = "# What every trial shares, as in run.ipynb\n"  # in the sweep's cell, after its own options
+
+
+def with_parameters(text: str) -> str:
     notebook, lines = json.loads(text), []
+    (cell,) = (cell for cell in notebook["cells"] if "parameters" in cell["metadata"].get("tags", ()))
+    own = cell["source"][: cell["source"].index(_SHARED) + 1] if _SHARED in cell["source"] else []
     for topic, listed in TOPICS.items():
         lines += ["", f"# {topic}"]
-        for name in listed.split():
+        for name in (name for name in listed.split() if not (own and name == "seed")):  # a sweep has seeds
             value = AUTO if name == "models" else PARAMETERS[name].default
             written = json.dumps(value) if isinstance(value, str) else repr(value)
             lines.append(f"{name} = {written}  # {PARAMETERS[name].metadata['meaning']}")
-    (cell,) = (cell for cell in notebook["cells"] if "parameters" in cell["metadata"].get("tags", ()))
-    cell["source"] = "\n".join(lines[1:]).splitlines(keepends=True)
+    cell["source"] = own + "\n".join(lines[1:]).splitlines(keepends=True)
     return json.dumps(notebook, sort_keys=True, indent=1, ensure_ascii=False) + "\n"
 
 
@@ -223,7 +227,8 @@ def reference() -> Iterator[tuple[Path, str]]:
     """Each file of the reference, with the text that it should have."""
     for page in (ROOT / "docs" / f"{name}.md" for name in PAGES):
         yield page, BLOCK.sub(lambda block: f"{block[1]}\n{TABLES[block[2]](block[3])}\n\n{block[4]}", page.read_text())
-    yield ROOT / "nbs/run.ipynb", run_notebook((ROOT / "nbs/run.ipynb").read_text())
+    for path in (ROOT / "nbs/run.ipynb", ROOT / "nbs/sweep.ipynb"):
+        yield path, with_parameters(path.read_text())
 
 
 if __name__ == "__main__":
