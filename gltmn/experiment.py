@@ -27,6 +27,7 @@ from .core.progress import Progress, say, warn
 from .data.batches import BaseStream
 from .data.encoded import Encoder, encoded
 from .data.examples import as_arrays
+from .data.stream import make_stream
 from .documents.quotes import set_quote
 from .documents.updates import news
 from .errors import DivergedError, InputError, unknown
@@ -78,7 +79,7 @@ class Plan:
         # A wrong name is refused before a large corpus is read.
         labels = [resolve(config, one.label, stream.features if stream else ()).label for one in config.choices]
         retrain = labels_to_retrain(config, labels)
-        self.feeding = feeding = Feeding(config, root, stream)
+        self.feeding = feeding = Feeding(config.resolved(), partial(make_stream, config), root, stream)
         self.folder = feeding.folder
         self._review(labels, retrain)
         if feeding.goes_on and all(stored.name in self.review.afresh for stored in model_runs(self.folder)):

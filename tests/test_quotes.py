@@ -97,7 +97,7 @@ def test_raising_reads_the_corpus_again_only_if_it_is_the_same(tickets, capsys):
     assert found_in("run") == {*SECRETS, WORD}
     assert "banjo" in [one["term"] for one in quotes_of(Run("run").first)["trends"][0]["rose"]]
 
-    tickets[1:].to_csv("tickets.csv", index=False)
+    tickets.drop(index=5).to_csv("tickets.csv", index=False)
     write_report("other", quote="documents")
     assert found_in("other") == set() and "lacks text" in "".join(capsys.readouterr())
     with pytest.raises(InputError, match="quote must be"):

@@ -11,7 +11,6 @@ import os
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,13 +18,12 @@ import numpy as np
 import torch
 
 from ..config.corpus_kind import is_paths
-from ..config.parameters import AUTO, Config, Resolved
+from ..config.parameters import AUTO, Resolved
 from ..config.presets import BUILT_IN
 from ..data.batches import BaseStream, GrowingStream
 from ..data.feeds.ledger import Ledger
 from ..data.feeds.merge import EditedError
 from ..data.readers.folders import document_files, lasting_source, root_of
-from ..data.stream import make_stream
 from ..errors import InputError
 from .checkpoint import load_checkpoint, save_checkpoint, saved_position
 from .folder import LEDGER, ModelRun, model_runs, shown
@@ -117,16 +115,25 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 class Feeding:
-    """The `folder` of a run and its `stream`. A `refusal` says why that does not follow the folder's ledger."""
+    """The `folder` of a run and its `stream`. A `refusal` says why that does not follow the folder's ledger.
 
-    def __init__(self, config: Config, root: Path = Path("reports"), stream: BaseStream | None = None) -> None:
-        self.settings, self.refusal = config.resolved(), ""
+    The stream is the one given, or else what `make` gives after a ledger or after none.
+    """
+
+    def __init__(
+        self,
+        settings: Resolved,
+        make: Callable[[Ledger | None], BaseStream],
+        root: Path,
+        stream: BaseStream | None = None,
+    ) -> None:
+        self.settings, self.refusal = settings, ""
         self.is_feed = stream is None and keeps_ledger(self.settings)
         if self.is_feed and (folder := _named_folder(self.settings, root)) and (past := self._read(folder)):
             self.folder = folder
-            self._follow(past, partial(make_stream, config))
+            self._follow(past, make)
             return
-        self.folder, self.stream = find_run(self.settings, stream or make_stream(config), root)
+        self.folder, self.stream = find_run(self.settings, stream or make(None), root)
         if self.is_feed and (past := self._read(self.folder)):
             self._follow(past, self._growing.after)
         elif self.is_feed:

@@ -15,6 +15,7 @@ import unicodedata
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -95,9 +96,11 @@ class Spool:
     def __init__(self, pieces: Iterable[bytes]) -> None:
         try:
             self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
-            weakref.finalize(self, self._file.raw.close)  # unlike close, this does not write
-            self.edges = np.fromiter(accumulate(map(self._file.write, pieces), initial=0), np.int64)
-            self._file.flush()
+            with ExitStack() as on_failure:
+                on_failure.callback(weakref.finalize(self, self._file.raw.close))  # unlike close, this does not write
+                self.edges = np.fromiter(accumulate(map(self._file.write, pieces), initial=0), np.int64)
+                self._file.flush()
+                on_failure.pop_all()
         except OSError as error:
             where = tempfile.tempdir or "a temporary folder"
             raise InputError(
