@@ -59,7 +59,7 @@ def _online_contexts(folder: Path, ends: NDArray[np.int64]) -> NDArray[np.int64]
     parts = pd.Series(np.diff(cuts, prepend=0))
     keys = [ends.searchsorted(cuts), heard.become[heard.ids][run_ends.searchsorted(cuts)]]
     sizes = parts.groupby(keys, sort=False).sum().reset_index().set_axis(["document", "context", "size"], axis=1)
-    return sizes.loc[sizes.groupby("document")["size"].idxmax(), "context"].to_numpy(np.int64)
+    return np.array(sizes.loc[sizes.groupby("document")["size"].idxmax(), "context"], np.int64)
 
 
 def _scores(folder: Path, documents: pd.DataFrame, steps: int) -> pd.DataFrame:

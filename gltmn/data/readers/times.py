@@ -200,7 +200,8 @@ def iso_times(microseconds: Any, tick: int, zoned: bool) -> list[str]:
 def read_iso(times: "pd.Series[str]") -> NDArray[np.int64]:
     """Such times in microseconds again."""
     which, distinct = pd.factorize(times)
-    return np.array(distinct.str.removesuffix("Z").tolist(), "M8[us]").astype(np.int64)[which]
+    read: NDArray[np.int64] = np.array(distinct.str.removesuffix("Z").tolist(), "M8[us]").astype(np.int64)[which]
+    return read
 
 
 def iso_time(microseconds: int, tick: int, zoned: bool) -> str:
