@@ -1,7 +1,7 @@
 """The tables of docs/images.md.
 
     python scripts/compare_images.py split FOLDER    Split Fashion-MNIST, with each method tuned first
-    python scripts/compare_images.py whole FOLDER    all 60,000 images
+    python scripts/compare_images.py whole FOLDER    all 60,000 images, with one seed
     python scripts/compare_images.py passes FOLDER   classes in turn, and another label map for each pass over them
     python scripts/compare_images.py both FOLDER     classes in turn, and two label maps that alternate within a task
     python scripts/compare_images.py digits          label maps, and permuted pixels
@@ -50,12 +50,13 @@ def _runs(name: str, metrics: list[str], **parameters: Any) -> Iterator[pd.DataF
 
 def whole(folder: str) -> pd.DataFrame:
     models = "replay(hidden=256,lr=3e-3,replays=3),gltmn-hybrid"
-    return pd.concat(_runs("whole", METRICS, corpus=folder, tasks=5, probe_every=12_000, models=models))
+    return next(_runs("whole", METRICS, corpus=folder, tasks=5, probe_every=12_000, models=models))
 
 
 def _under_two_maps(folder: str, name: str, models: str, passes: int, each: int, every: int) -> pd.DataFrame:
     """So many `passes` over five tasks of `each` new images, with a change of label map after `every` images."""
     data, tables = read_images(folder), []
+    assert data.test is not None
     for seed in range(5):
         random = np.random.default_rng(seed)
         tasks, maps = random.permutation(10).reshape(5, 2), np.stack([random.permutation(10) for _ in range(2)])
@@ -97,7 +98,7 @@ def main() -> None:
     arguments = parser.parse_args()
     found = 100 * tables[arguments.table](arguments.folder)
     by_model = found.groupby(level=list(range(found.index.nlevels)), sort=False, dropna=False)
-    print(by_model.agg(lambda seeds: f"{seeds.mean():.1f} ± {seeds.std():.1f}").to_string())
+    print(by_model.agg(lambda seeds: f"{seeds.mean():.1f} ± {seeds.std():.1f}".removesuffix(" ± nan")).to_string())
 
 
 if __name__ == "__main__":
