@@ -11,6 +11,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from ..data.batches import BaseStream, Batch
 from ..data.examples import ExampleStream
@@ -55,17 +56,17 @@ def split(
 ) -> Iterator["Scored"]:
     """The batches of a `group` with these `entries`, from the one that has the number `first`."""
     assert group.guesses
-    inputs, targets, done = group.batch.inputs.split(stream.steps), group.batch.targets.split(stream.steps), 0
-    losses = group.by_token.flatten().cpu()
+    inputs, targets = (one.split(stream.steps) for one in (group.batch.inputs, group.batch.targets))
+    known, losses, done = (group.batch.targets.numpy()[:, 0] >= 0).tolist(), group.by_token.numpy(force=True).ravel(), 0
     for number, (x, y) in enumerate(zip(inputs, targets, strict=True)):
         rows, last = slice(number * stream.steps, (number + 1) * stream.steps), number == len(inputs) - 1
-        own = losses[done : (done := done + int(np.count_nonzero(y.numpy() >= 0)))]
+        own = losses[done : (done := done + sum(known[rows]))]
         yield group._replace(
             batch=Batch(x, y, int(stream.labels[first + number]), int(stream.fragments[first + number])),
             loss=sum(own.tolist()) / len(own) if len(own) else np.nan,
-            by_token=own,
+            by_token=torch.from_numpy(own),
             guesses=Guesses(group.guesses.predicted[rows], group.guesses.probability[rows]),
             learned=False,
-            entries=_entries(entries, learner, rows, last, whole=len(losses) == len(group.batch.targets)),
+            entries=_entries(entries, learner, rows, last, whole=len(losses) == len(known)),
             ahead=not last,
         )

@@ -8,14 +8,17 @@ __all__ = ['named_experts', 'on_rows', 'hybrid_on_tables']
 # %% ../../nbs/models/19_tables.ipynb #83b47635
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..config.parameters import Parameters
 from ..config.values import split_list
-from ..experts.interface import Expert, Modules, ModuleSpec
+from ..experts.forest import Forest
+from ..experts.interface import Expert, ModuleSpec
 from ..experts.labels import LabelCounts
 from ..experts.linear import Linear
 from ..experts.nearest import NearestRows
+from ..experts.perceptron import Perceptron
 from ..mixers.row_weights import RowWeights
 from .contextual import Contextual
 from .cost import Cost, memory_cost
@@ -25,8 +28,12 @@ from .registry import find, model
 from ..trackers.when_full import RULES
 
 # %% ../../nbs/models/19_tables.ipynb #654cca95
-def named_experts(spec: ModuleSpec, p: Parameters) -> list[Modules]:
-    return [module(spec, find("module", name, KINDS), seeds(spec)[0]) for name in split_list(p.modules)]
+def named_experts(spec: ModuleSpec, p: Parameters) -> list[Expert]:
+    """One context's experts. The two built-in kinds use no global random numbers, which are slow to seed."""
+    kinds, seed = [find("module", name, KINDS) for name in split_list(p.modules)], seeds(spec)[0]
+    return [
+        kind(replace(spec, seed=seed)) if kind in (Perceptron, Forest) else module(spec, kind, seed) for kind in kinds
+    ]
 
 
 def on_rows(
