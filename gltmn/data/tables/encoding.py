@@ -115,7 +115,7 @@ class Encoding:
         values = self.values(_cells(rows, [column.name for column in self.columns]), learn)
         inputs = feature_inputs(values, self.categorical)
         known: list[int] = [self.previous, *([-1] * len(inputs) if targets is None else targets.tolist())]
-        labels = list(accumulate(known, lambda older, label: older if label < 0 else label))
+        labels: list[int] = list(accumulate(known, lambda older, label: older if label < 0 else label))
         if learn:
             self.previous = labels[-1]
         if not self.previous_label:
