@@ -9,14 +9,13 @@ __all__ = ['Rows', 'Values', 'feature_inputs', 'Encoding']
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
-from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..layout import SLOTS, Layout, label_inputs
+from ..layout import SLOTS, Layout, label_inputs, newest_labels
 from ..readers.formats import Columns, fold
 from ..readers.records import DocumentSettings, cell_text, frame_rows
 from .classes import Classes
@@ -115,7 +114,7 @@ class Encoding:
         values = self.values(_cells(rows, [column.name for column in self.columns]), learn)
         inputs = feature_inputs(values, self.categorical)
         known: list[int] = [self.previous, *([-1] * len(inputs) if targets is None else targets.tolist())]
-        labels: list[int] = list(accumulate(known, lambda older, label: older if label < 0 else label))
+        labels = newest_labels(np.array(known)).tolist()
         if learn:
             self.previous = labels[-1]
         if not self.previous_label:
