@@ -11,7 +11,7 @@ import yaml
 from helpers import ROOT
 
 from gltmn.cli import main
-from gltmn.config.parameters import PARAMETERS, TOPICS
+from gltmn.config.parameters import PARAMETERS, TOPICS, Config
 from gltmn.metrics import ALL_METRICS
 
 reference, site = (
@@ -94,3 +94,9 @@ def test_staging_rewrites_links_into_and_out_of_the_notebooks(tmp_path):
     concepts = (tmp_path / "docs/concepts.md").read_text()
     assert concepts.startswith('---\ntitle: "Concepts"') and "](../00_gltmn.ipynb)" in concepts
     assert "{#which-model-should-i-use}" in concepts and (tmp_path / "docs/images/concepts.svg").is_file()
+
+
+@pytest.mark.parametrize("group", Config.__mro__[:-1], ids=lambda group: group.__name__)
+def test_each_group_of_parameters_has_a_docstring(group):
+    """Without one, a dataclass takes its signature as its docstring, and Pandoc takes minutes over those brackets."""
+    assert not group.__doc__.startswith(f"{group.__name__}(")

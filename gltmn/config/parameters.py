@@ -71,6 +71,8 @@ def _parameter(meaning: str, default: Any = AUTO) -> Any:
 # %% ../../nbs/config/04_parameters.ipynb #3c42fe85
 @dataclass(frozen=True, kw_only=True, repr=False)
 class StreamParameters:
+    """What is read, and in which order."""
+
     corpus: Annotated[Any, BeforeValidator(_corpus)] = _parameter(
         "a built-in corpus, a folder with a text for each source, documents, a table or images", "words"
     )
@@ -122,6 +124,8 @@ class StreamParameters:
 # %% ../../nbs/config/04_parameters.ipynb #2bb5fcd4
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ModelParameters:
+    """The size of a model, its parts, and how it learns."""
+
     modules: Names = _parameter("kinds of module, assigned in turn, like lstm,gru or cnn")
     embedding: Size = _parameter("embedding size")
     hidden: Size = _parameter("hidden units of a module")
@@ -172,6 +176,8 @@ class ModelParameters:
 # %% ../../nbs/config/04_parameters.ipynb #047c336e
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Parameters(ModelParameters, StreamParameters):
+    """Those of the stream, the models and the run."""
+
     models: Annotated[Names, AfterValidator(_models)] = _parameter(
         "models to train, each like lstm or fast=gltmn(lr=0.01); auto suits the corpus", CLASSES.models
     )
