@@ -326,7 +326,7 @@ class Config(Parameters):
         level, split = BUILT_IN.get(self.corpus if isinstance(self.corpus, str) else "", (self.kind.level, "all"))
         level = "subword" if self.backbone else level if self.level == AUTO else self.level
         if not self.kind.of_text:
-            layout = {"rows": 1, "tracker": "loss"}
+            layout: dict[str, Any] = {"rows": 1, "tracker": "loss"}
         elif self.backbone or not self.kind.in_fragments or self.rows == 1:
             layout = {"steps": self.batch_tokens, "rows": 1, "tracker": "text"}
         else:
