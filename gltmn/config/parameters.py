@@ -331,7 +331,7 @@ class Config(Parameters):
             layout = {"steps": self.batch_tokens, "rows": 1, "tracker": "text"}
         else:
             layout = {"tracker": "rows"}
-        defaults = {name: parameter.default for name, parameter in PARAMETERS.items()}
+        defaults: dict[str, Any] = {name: parameter.default for name, parameter in PARAMETERS.items()}
         chosen = preset_values(self.preset, level) | {"level": level, "split": split}
         given, tracker = self.changes(), {} if self.tracker == AUTO else {"tracker": self.tracker}
         return Resolved(**defaults | chosen | self._columns() | given | layout | tracker, given=given)

@@ -19,7 +19,7 @@ from .bank import Bank
 from .checks import check_rows
 from .interface import ModuleSpec
 from ..kernels import simd
-from ..kernels.lstm import Arrays, Batch
+from ..kernels.lstm import Arrays, Pass
 
 # %% ../../nbs/experts/08_compiled_bank.ipynb #08083614
 def mask_bits(shape: Sequence[int], position: list[int]) -> NDArray[np.int16]:
@@ -50,14 +50,14 @@ class CompiledBank(Bank):
     def _arrays(self) -> Arrays:
         return {name: tensor.numpy() for name, tensor in (self.slots | self._buffers).items()}
 
-    def _new_batch(self, inputs: Tensor, iteration: int) -> Batch:
+    def _new_batch(self, inputs: Tensor, iteration: int) -> Pass:
         spec = self.spec
         widths = [spec.embedding] + [spec.hidden] * spec.layers if self.dropping and spec.dropout else []
         bits = [
             mask_bits((len(self), inputs.numel(), width), [self.seed, self.batches, iteration, depth])
             for depth, width in enumerate(widths)
         ]
-        return Batch(inputs.numpy(), spec.layers, spec.dropout, bits)
+        return Pass(inputs.numpy(), spec.layers, spec.dropout, bits)
 
     def _forward_flops(self) -> int:
         """Of one module."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..experts.counts import TOKEN, TOKEN_BITS
 from ..kernels.jit import Floats, Integers, in_place
-from ..kernels.simd import load, spread, sqrt, store, total
+from ..kernels.simd import load_short, spread, sqrt, store_short, total
 from .patterns import CASE, PATTERNS, POSITIONS, SUFFIXES
 
 # %% ../../nbs/mixers/05_votes.ipynb #58f78898
@@ -90,15 +90,15 @@ def cast(
             rows[4] = _BY_HITS + 2 * ballots.hits[k] + (size > 1)
             theta, sixteenths, unlikely = spread(0), 16 / (counted + 1), _UNLIKELY if size > 2 else 255
             for row in rows:
-                theta += load(worth[k, np.uintp(row), 0], 0)
+                theta += load_short(worth[k, np.uintp(row), 0])
             for at in range(size):
                 count, byte, seen = block[at, 0] >> TOKEN_BITS, np.uintp(block[at, 0] & TOKEN), block[at, 1]
                 if surprises[byte] < unlikely:
                     level, share = np.uintp(LEVELS[np.uintp(min(count, 40))]), np.uintp(int(count * sixteenths))
-                    features = load(of_entry[level, share, np.uintp(seen == latest >> 8)], 0)
-                    features = features * load(of_age[_AGES[np.uintp(min((time - seen) >> 5, 3125))]], 0)
-                    features = features * load(of_byte[surprises[byte], byte], 0)
-                    store(ballots.features[np.uintp(n)], 0, features)
+                    features = load_short(of_entry[level, share, np.uintp(seen == latest >> 8)])
+                    features = features * load_short(of_age[_AGES[np.uintp(min((time - seen) >> 5, 3125))]])
+                    features = features * load_short(of_byte[surprises[byte], byte])
+                    store_short(ballots.features[np.uintp(n)], features)
                     ballots.byte[np.uintp(n)], n = byte, n + 1
                     z[byte] += total(features * theta)
         ballots.end[k], ballots.latest[k] = n, latest & 0xFF if size > 0 else -1
@@ -120,10 +120,10 @@ def learn_votes(worth: Floats, ballots: Ballots, error: Floats) -> None:
         if ballots.end[k] > start:
             gradient = spread(0)
             for n in range(start, ballots.end[k]):
-                gradient += error[ballots.byte[np.uintp(n)]] * load(ballots.features[np.uintp(n)], 0)
+                gradient += error[ballots.byte[np.uintp(n)]] * load_short(ballots.features[np.uintp(n)])
             for gate in range(_GATES):
                 row = worth[k, np.uintp(ballots.rows[k, gate])]
                 theta, squares = row[0], row[1]
-                store(squares, 0, KEEP * load(squares, 0) + gradient * gradient)
-                store(theta, 0, load(theta, 0) - _RATE * gradient / sqrt(load(squares, 0) + _FLOOR))
+                store_short(squares, KEEP * load_short(squares) + gradient * gradient)
+                store_short(theta, load_short(theta) - _RATE * gradient / sqrt(load_short(squares) + _FLOOR))
         start = ballots.end[k]

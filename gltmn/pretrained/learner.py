@@ -25,7 +25,7 @@ from ..models.learner import NeuralLearner
 from .adapter import Adapter, step
 from gltmn.pretrained.backbone import (
     Backbone,
-    Reading,
+    Output,
     check_adaptable,
     check_identity,
     expert_weights,
@@ -47,10 +47,10 @@ class Adapted(NeuralLearner):
         self.backbone, self.lookback, self.shared, self.clip = backbone, lookback, list(shared), clip
         self.carried, self.learning = torch.zeros(0, dtype=torch.long, device=backbone.device), True
 
-    def _read(self, inputs: Tensor) -> tuple[Reading, list[Adapter]]:
+    def _read(self, inputs: Tensor) -> tuple[Output, list[Adapter]]:
         return self.backbone.read(self.carried, inputs, self.shared), self.shared
 
-    def predict(self, inputs: Tensor, read: Callable[[Tensor], tuple[Reading, list[Adapter]]] | None = None) -> Tensor:
+    def predict(self, inputs: Tensor, read: Callable[[Tensor], tuple[Output, list[Adapter]]] | None = None) -> Tensor:
         """Another way to `read` gives the backbone's reading of the inputs [steps], and the adapters that took part."""
         check_rows(inputs, 1)
         self.inputs, self._reads = inputs[:, 0], read

@@ -21,7 +21,7 @@ from ..kernels.jit import Doubles, Integers
 from ..mixers.interface import Mixer, Opinions, mixed
 from ..models.routing import Routing
 from .adapter import Adapter
-from .backbone import Reading
+from .backbone import Output
 from .learner import Adapted, keep_recent
 
 # %% ../../nbs/pretrained/06_routing.ipynb #80740b1c
@@ -85,7 +85,7 @@ class AdapterRouting(Routing[AdapterContext]):
             torch.cat((past if len(past) else stream[:1], stream[len(stream) - lead :])), self.reader.lookback
         )
 
-    def _read(self, slots: Tensor, inputs: Tensor) -> tuple[Reading, list[Adapter]]:
+    def _read(self, slots: Tensor, inputs: Tensor) -> tuple[Output, list[Adapter]]:
         self._moved, readings, adapters = {}, [], [*self._contexts[0].shared]
         for slot in slots.unique().tolist():
             context, own = self._contexts[slot], slots == slot
@@ -101,7 +101,7 @@ class AdapterRouting(Routing[AdapterContext]):
             return reading, adapters
         order = slots.argsort(stable=True).argsort()
         logits = torch.cat([reading.logits[own] for reading, own in readings])[order]
-        return Reading(logits, torch.cat([reading.hidden[own] for reading, own in readings])[order]), adapters
+        return Output(logits, torch.cat([reading.hidden[own] for reading, own in readings])[order]), adapters
 
     def begin(self, inputs: Tensor, shared: Sequence[Modules]) -> None:
         self._inputs = inputs

@@ -141,7 +141,7 @@ def _combinations(config: Config, grid: Mapping[str, list[Any]]) -> Iterator[tup
         choice: Choice = given.pop("models")
         own = {name: value for name, value in given.items() if name.rpartition(".")[0] == choice.label}
         choice = replace(choice, options=choice.options | {name.rpartition(".")[2]: str(v) for name, v in own.items()})
-        parameters = {name: value for name, value in given.items() if "." not in name}
+        parameters: dict[str, Any] = {name: value for name, value in given.items() if "." not in name}
         combined = Config(**config.changes() | parameters | {"models": str(choice)})
         for name in of_parts:  # such as tracker.ratio
             part, _, setting = name.partition(".")

@@ -328,7 +328,7 @@ def _parquet_rows(path: Path, partition: Mapping[str, str | None], columns: Colu
 
 # %% ../../../nbs/data/readers/02_formats.ipynb #ea671a8a
 def _arff_rows(file: File, lines: Iterator[str], columns: Columns) -> Iterator[Row]:
-    import arff  # type: ignore[import-untyped]
+    import arff
 
     decoder = arff.ArffDecoder()
     try:
