@@ -332,8 +332,9 @@ class Config(Parameters):
         else:
             layout = {"tracker": "rows"}
         defaults: dict[str, Any] = {name: parameter.default for name, parameter in PARAMETERS.items()}
-        chosen = preset_values(self.preset, level) | {"level": level, "split": split}
-        given, tracker = self.changes(), {} if self.tracker == AUTO else {"tracker": self.tracker}
+        chosen: dict[str, Any] = preset_values(self.preset, level) | {"level": level, "split": split}
+        given = self.changes()
+        tracker: dict[str, Any] = {} if self.tracker == AUTO else {"tracker": self.tracker}
         return Resolved(**defaults | chosen | self._columns() | given | layout | tracker, given=given)
 
     def resolved(self) -> Resolved:
