@@ -43,13 +43,13 @@ def confusion(losses: NDArray[np.float64]) -> float:
 
 # %% ../nbs/04_metrics.ipynb #4e2468cb
 METRICS = ("perplexity", "confusion", "ppl_at_switch", "recovery")
-PROBE_METRICS = ("forgetting", "backward_transfer", "forward_transfer")  # see evaluation/04_forgetting
-FOOTPRINT = ("parameters", "flops_per_token", "peak_memory")  # see evaluation/07_footprint
+PROBE_METRICS = ("forgetting", "backward_transfer", "forward_transfer")  # see evaluation/06_forgetting
+FOOTPRINT = ("parameters", "flops_per_token", "peak_memory")  # see evaluation/10_footprint
 ACCURACIES = ("accuracy", "accuracy_at_switch")
-AGREEMENT = ("kappa", "kappa_temporal", "macro_f1")  # see evaluation/09_prequential
-TRACKING = ("adjusted_rand", "delay", "false_alarms", "missed_switches")  # see evaluation/05_tracking
+AGREEMENT = ("kappa", "kappa_temporal", "macro_f1")  # see evaluation/01_prequential
+TRACKING = ("adjusted_rand", "delay", "false_alarms", "missed_switches")  # see evaluation/08_tracking
 HINDSIGHT = "adjusted_rand_hindsight"  # of documents, if they have contexts in hindsight
-TEST_METRICS = ("final_accuracy", "anytime_accuracy", "forgetting")  # see evaluation/09_held_out
+TEST_METRICS = ("final_accuracy", "anytime_accuracy", "forgetting")  # see evaluation/07_held_out
 ALL_METRICS = (
     *TEST_METRICS[:2],
     ACCURACIES[0],

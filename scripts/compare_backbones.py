@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from gltmn.analysis.contexts import adjusted_rand
-from gltmn.runs.tracked import hindsight_metrics
 from gltmn.runs.folder import ModelRun, Run
+from gltmn.runs.tracked import hindsight_metrics
 
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
 
