@@ -38,7 +38,11 @@ class TableSettings:
         """Refuse a name that is given twice, or is not among the `columns`, the `target` and the `others`."""
         given = dict[str, str]()
         for parameter in ("ignore_fields", "category_fields", "number_fields"):
-            for name in map(fold, getattr(self, parameter)):
+            if isinstance(names := getattr(self, parameter), str):
+                raise InputError(
+                    f"{parameter} must be a list of names, such as {names.split(',')!r}, and not one string."
+                )
+            for name in map(fold, names):
                 if name == fold(target) and parameter != "category_fields":
                     raise InputError(f"{parameter} names the target, {target!r}. Leave it out.")
                 if name not in columns and name not in map(fold, (target, *others)):
