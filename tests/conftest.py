@@ -1,6 +1,9 @@
 import gc
+import json
 import os
+import runpy
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -81,3 +84,33 @@ def visit(browser):
     yield visit
     context.close()
     assert problems == []
+
+
+@pytest.fixture(scope="module")
+def then(request, tmp_path_factory):
+    """What a release stored. The test module names its `ARCHIVE`, and the `PROGRAM` that wrote it."""
+    with tarfile.open(request.module.ARCHIVE) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(then):
+    return json.loads((then / "expected.json").read_text())
+
+
+@pytest.fixture
+def program(request, then):
+    shutil.copytree(then / "backbone", "backbone")
+    return runpy.run_path(str(request.module.PROGRAM))
+
+
+@pytest.fixture
+def restore(then, expected):
+    """Put one stored folder where its command looks for it."""
+
+    def restore(state, name):
+        path = Path("reports", expected["folders"][name])
+        return shutil.copytree(then / state / path, path)
+
+    return restore

@@ -2,11 +2,7 @@
 
 import configparser
 import json
-import runpy
-import shutil
-import tarfile
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from helpers import ROOT, losses, snapshot
@@ -24,35 +20,7 @@ from gltmn.trained import TrainedModel
 STORED = ROOT / "tests/stored"
 # Models whose algorithm has changed since. They keep what they have learned, and go on in today's way.
 CHANGED = ("gltmn-recall", "gltmn-hybrid")
-
-
-@pytest.fixture(scope="module")
-def then(tmp_path_factory):
-    with tarfile.open(STORED / "release-2.tar.xz") as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def expected(then):
-    return json.loads((then / "expected.json").read_text())
-
-
-@pytest.fixture
-def program(then):
-    shutil.copytree(then / "backbone", "backbone")
-    return runpy.run_path(str(STORED / "release_2.py"))
-
-
-@pytest.fixture
-def restore(then, expected):
-    """Put one stored folder where its command looks for it."""
-
-    def restore(state, name):
-        path = Path("reports", expected["folders"][name])
-        return shutil.copytree(then / state / path, path)
-
-    return restore
+ARCHIVE, PROGRAM = STORED / "release-2.tar.xz", STORED / "release_2.py"
 
 
 def only_those_in(folder, config):

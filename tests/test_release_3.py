@@ -1,10 +1,6 @@
 """Runs, sweeps and saved models of 0.2.0 open, are reused, and resume."""
 
-import json
-import runpy
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 import torch
@@ -19,33 +15,7 @@ from gltmn.trained import TrainedModel
 STORED = ROOT / "tests/stored"
 # Models that now learn examples in another way. They keep what they have learned, and go on in today's.
 CHANGED_ON_EXAMPLES = ("gltmn", "gltmn-recall", "replay", "der")
-
-
-@pytest.fixture(scope="module")
-def then(tmp_path_factory):
-    with tarfile.open(STORED / "release-3.tar.xz") as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def expected(then):
-    return json.loads((then / "expected.json").read_text())
-
-
-@pytest.fixture
-def program(then):
-    shutil.copytree(then / "backbone", "backbone")
-    return runpy.run_path(str(STORED / "release_3.py"))
-
-
-@pytest.fixture
-def restore(then, expected):
-    def restore(state, name):
-        path = Path("reports", expected["folders"][name])
-        return shutil.copytree(then / state / path, path)
-
-    return restore
+ARCHIVE, PROGRAM = STORED / "release-3.tar.xz", STORED / "release_3.py"
 
 
 def test_every_run_opens_and_is_not_taken_for_an_older_one(then):
