@@ -1,15 +1,7 @@
-"""The ablations and the hard streams of nbs/recall.ipynb.
+"""The ablations and the hard streams of nbs/recall.ipynb."""
 
-    python scripts/probe_recall.py ablation NEWS     take each part away in turn
-    python scripts/probe_recall.py streams NEWS      try streams that are hard for the tracker
-
-Each writes reports/published/recall-NAME.csv, on the multilingual corpus in the folder NEWS.
-"""
-
-import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -27,10 +19,10 @@ from gltmn.models.contextual import Contextual
 from gltmn.trackers.rows import BatchTracker
 from gltmn.training import learn_online
 
-PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
+from .lab import Lab, Row, experiment
 
 
-def measure(config: Config, model: str, stream: BaseStream, change: Callable[[Any], object] = id) -> dict[str, Any]:
+def measure(config: Config, model: str, stream: BaseStream, change: Callable[[Any], object] = id) -> Row:
     change(learner := resolve(config, model).build(len(stream.vocabulary), len(stream.classes)))
     log = pd.DataFrame(
         log_entry(stream, *step) | {"context": learner.note["context"] if isinstance(learner, Contextual) else 0}
@@ -78,8 +70,10 @@ def without_cache(hybrid: Any) -> None:
     hybrid.contexts[0] = hybrid.routing.open(hybrid.shared, hybrid.own[0], None)
 
 
-def ablation(news: Path) -> Iterator[dict[str, Any]]:
-    config = Config(corpus=news, fragments=40, device="cpu")
+@experiment
+def recall_ablation(lab: Lab) -> Iterator[Row]:
+    """`gltmn-recall` and `gltmn-hybrid`, with each part taken away in turn"""
+    config = Config(corpus=lab.data.news(), fragments=40, device="cpu")
     recall, hybrid, stream = "gltmn-recall", "gltmn-hybrid", make_stream(config)
     variants: list[tuple[str, str, dict[str, Any], Callable[[Any], object]]] = [
         (recall, "whole", {}, id),
@@ -100,8 +94,10 @@ def ablation(news: Path) -> Iterator[dict[str, Any]]:
         yield {"variant": variant} | measure(replace(config, **changes), model, stream, change)
 
 
-def streams(news: Path) -> Iterator[dict[str, Any]]:
-    config = Config(fragments=40, seed=1, device="cpu")
+@experiment
+def recall_streams(lab: Lab) -> Iterator[Row]:
+    """streams that are hard to track"""
+    news, config = lab.data.news(), Config(fragments=40, seed=1, device="cpu")
     lines = (news / "de.txt").read_text(encoding="utf-8").splitlines(keepends=True)
     five = cast(Stream, make_stream(replace(config, corpus=news, fragments=50)))
     order = np.array([0, 1, 2, 3] * 7 + [4, 0, 2, 4, 1, 3, 4, 2, 0, 4, 3, 1])
@@ -114,19 +110,3 @@ def streams(news: Path) -> Iterator[dict[str, Any]]:
     for name, stream in cases.items():
         for model in ("gltmn", "gltmn-recall"):
             yield {"stream": name, "classes": len(stream.classes)} | measure(config, model, stream)
-
-
-def main() -> None:
-    experiments = {"ablation": ablation, "streams": streams}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("name", choices=experiments)
-    parser.add_argument("news", type=Path)
-    arguments, rows = parser.parse_args(), []
-    for row in experiments[arguments.name](arguments.news):
-        print(row, flush=True)
-        rows.append(row)
-    pd.DataFrame(rows).round(4).to_csv(PUBLISHED / f"recall-{arguments.name}.csv", index=False)
-
-
-if __name__ == "__main__":
-    main()

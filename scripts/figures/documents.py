@@ -1,21 +1,12 @@
-"""Set runs on documents beside two compressors on the same bytes, and beside k-means.
+"""Documents, beside two compressors on the same bytes and beside k-means. It needs `zpaq` on PATH, and pyppmd."""
 
-    python scripts/compare_compressors.py RUN...
-
-It writes reports/published/documents.csv. Each run's corpus must still be where it was. It needs `zpaq` on PATH, and
-`pip install pyppmd`.
-"""
-
-import argparse
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-import pyppmd
 from sklearn.cluster import KMeans
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -25,7 +16,10 @@ from sklearn.preprocessing import normalize
 from gltmn.data.documents import DocumentStream
 from gltmn.runs.folder import Run
 
-PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
+from .lab import Lab, Row, experiment, published
+from .pages import table
+
+STREAMS = ("topics", "english", "mixed", "languages", "logs", "titles", "queries", "one-news", "shuffled")
 
 
 def zpaq(text: bytes) -> int:
@@ -36,6 +30,8 @@ def zpaq(text: bytes) -> int:
 
 
 def ppmd(text: bytes) -> int:
+    import pyppmd
+
     return len(pyppmd.compress(text, max_order=16, mem_size=256 << 20))
 
 
@@ -50,15 +46,15 @@ def k_means(documents: list[bytes], labels: pd.Series) -> float:
     return float(max(scores))
 
 
-def results(run: Run) -> Iterator[dict[str, Any]]:
+def results(run: Run) -> Iterator[Row]:
     for name, model in run.models.items():
         row = {"model": name, "bits_per_byte": model.metrics["bits_per_byte"]}
-        if "context" in (table := model.documents):
-            row["contexts"] = table["context"].nunique()
+        if "context" in (rows := model.documents):
+            row["contexts"] = rows["context"].nunique()
             if len(run.classes) > 1:
-                row["adjusted_rand"] = adjusted_rand_score(table["label"], table["online_context"])
-                row["adjusted_rand_hindsight"] = adjusted_rand_score(table["label"], table["context"])
-                late = table[len(table) // 2 :]
+                row["adjusted_rand"] = adjusted_rand_score(rows["label"], rows["online_context"])
+                row["adjusted_rand_hindsight"] = adjusted_rand_score(rows["label"], rows["context"])
+                late = rows[len(rows) // 2 :]
                 row["adjusted_rand_second_half"] = adjusted_rand_score(late["label"], late["online_context"])
         yield row
     stream = DocumentStream(run.first.config["corpus"])
@@ -70,14 +66,31 @@ def results(run: Run) -> Iterator[dict[str, Any]]:
         yield {"model": name, "bits_per_byte": 8 * compress(text) / len(text)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs", nargs="+", type=Run)
-    rows = [{"stream": run.name} | row for run in parser.parse_args().runs for row in results(run)]
-    table = pd.DataFrame(rows).round(4)
-    table.to_csv(PUBLISHED / "documents.csv", index=False)
-    print(table.to_string(index=False))
+@experiment
+def documents(lab: Lab) -> Iterator[Row]:
+    """the sources found in streams of documents, and bits a byte"""
+    for name in STREAMS:
+        run = lab.run(name, corpus=lab.data.stream(name), label_field="source", models="ngram,gltmn-hybrid")
+        yield from ({"stream": name, "sources": len(run.classes)} | row for row in results(run))
 
 
-if __name__ == "__main__":
-    main()
+@table
+def sources() -> pd.DataFrame:
+    rows = published("documents").set_index(["model", "stream"])
+    ours = rows.loc["gltmn-hybrid"]
+    indices = {
+        "in hindsight": ours["adjusted_rand_hindsight"],
+        "online": ours["adjusted_rand"],
+        "online, second half": ours["adjusted_rand_second_half"],
+        "k-means": rows.loc["k-means", "adjusted_rand_hindsight"],
+    }
+    cells = pd.DataFrame(indices).reindex(ours.index).map("{:z.2f}".format, na_action="ignore")
+    return ours[["sources", "contexts"]].astype(int).join(cells).rename(index="`{}`".format)
+
+
+@table
+def bits() -> pd.DataFrame:
+    rows = published("documents").pivot(index="stream", columns="model", values="bits_per_byte").loc[list(STREAMS)]
+    cells = rows[["PPMd", "zpaq -m5", "ngram", "gltmn-hybrid"]].map("{:.3f}".format).rename(columns="`{}`".format)
+    cells["against zpaq"] = (rows["gltmn-hybrid"] / rows["zpaq -m5"] - 1).map("{:+.1%}".format)
+    return cells.rename(index="`{}`".format)
