@@ -28,6 +28,7 @@ from ..core.threads import compiled_flops
 from ..data.stream import make_stream
 from ..errors import InputError
 from ..evaluation.loop import learn_model
+from ..kernels.multiply import multiply
 from ..kernels.simd import plain_path
 from ..models.contextual import Contextual
 from ..models.cost import Cost, check_cost, memory_limit, pick_device, timed
@@ -153,9 +154,15 @@ def benchmark(config: Config, batches: int = 30, reference: bool = True) -> Meas
         elif in_kernels and isinstance(learner, NeuralLearner):
             jobs["reference"] = _plain_step(work, learner)
     square = torch.ones(1024, 1024, device=device)
-    times = in_turns(jobs | {"floor": partial(torch.mm, square, square)}, batches, device)
+    jobs["product"] = partial(torch.mm, square, square)
+    if in_kernels:
+        jobs["our product"] = partial(multiply, square.numpy(), square.numpy())
+    times = in_turns(jobs, batches, device)
 
-    floor = [seconds * cost.flops / (2 * 1024**3) for seconds in times["floor"]]
+    ours = [seconds / torch.get_num_threads() for seconds in times.get("our product", [])]  # it uses one thread
+    floor = [
+        seconds * cost.flops / (2 * 1024**3) for seconds in min(times["product"], ours or times["product"], key=median)
+    ]
     size = f"{ensemble.modules} modules, " if (ensemble := ensemble_of(learner)) else ""
     title = f"{work.model.label}: {size}vocabulary {len(work.stream.vocabulary):,}, on {hardware(device)}"
     return Measurement(

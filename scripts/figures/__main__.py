@@ -9,6 +9,7 @@ docs/figures.md says what each experiment needs. One that is stopped resumes, wh
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from requests import RequestException
@@ -22,7 +23,7 @@ from .pages import pages
 from .sources import GITHUB, Sources
 
 
-def main() -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(EXPERIMENTS))
     parser.add_argument("--pages", action="store_true", help="measure nothing")
@@ -31,7 +32,7 @@ def main() -> int:
     parser.add_argument("--workers", type=int, help="trials of a sweep at once (default: one a core)")
     parser.add_argument("--host", default=GITHUB, help="a mirror of GitHub's raw files")
     parser.add_argument("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist", help="its IDX files")
-    given = parser.parse_args()
+    given = parser.parse_args(arguments)
     if strangers := [name for name in given.names if name not in EXPERIMENTS]:
         parser.error(f"there is no experiment {strangers[0]}. Choose among {', '.join(EXPERIMENTS)}.")
 

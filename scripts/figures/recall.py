@@ -34,13 +34,11 @@ def measure(config: Config, model: str, stream: BaseStream, change: Callable[[An
     return row | ({"contexts": len(table), "purity": purity(table)} if isinstance(learner, Contextual) else {})
 
 
-@context_tracker("late")
 class Late(BatchTracker):
     def follow(self, inputs: Any) -> Any:
         return np.tile(self.belief, (len(super().follow(inputs)), 1))
 
 
-@context_tracker("clock")
 class ByTheClock(BatchTracker):
     """Every 50 batches, which is the paper's T, the last four start a new context."""
 
@@ -49,7 +47,6 @@ class ByTheClock(BatchTracker):
         return None if batches % 50 else counts.reshape(self.counts[slot].shape).astype(np.float32)
 
 
-@context_tracker("fresh")
 class FromNothing(BatchTracker):
     inherits = False
 
@@ -73,6 +70,8 @@ def without_cache(hybrid: Any) -> None:
 @experiment
 def recall_ablation(lab: Lab) -> Iterator[Row]:
     """`gltmn-recall` and `gltmn-hybrid`, with each part taken away in turn"""
+    for name, tracker in {"late": Late, "clock": ByTheClock, "fresh": FromNothing}.items():
+        context_tracker(name)(tracker)
     config = Config(corpus=lab.data.news(), fragments=40, device="cpu")
     recall, hybrid, stream = "gltmn-recall", "gltmn-hybrid", make_stream(config)
     variants: list[tuple[str, str, dict[str, Any], Callable[[Any], object]]] = [
