@@ -37,7 +37,7 @@ TUNED: dict[tuple[str, str, str], dict[str, Any]] = {  # by preset, column and m
 def _settings(config: Config, column: str, choice: Choice) -> dict[str, Any]:
     """What one cell takes in place of the preset."""
     own, level = TUNED.get((config.preset, column, choice.name), {}), COLUMNS[column][0]
-    if level == "word" and "weight_steps" in resolve(replace(config, level=level), choice.label).reads:
+    if level == "word" and "weight_steps" in resolve(replace(config, level=level), str(choice)).reads:
         own = own | {"solver": "newton"}
     given = {*config.changes(), *choice.options}
     return {name: value for name, value in own.items() if name not in given}
