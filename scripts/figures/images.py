@@ -38,7 +38,7 @@ def split_fashion(lab: Lab) -> Iterator[Row]:
 @experiment
 def two_maps(lab: Lab) -> Iterator[Row]:
     """Fashion-MNIST's tasks in turn, under two label maps that recur"""
-    data = read_images(lab.data.images())
+    data = read_images(str(lab.data.images()))
     assert data.test is not None
     # So many passes over five tasks of `each` new images, with a change of label map after `every` images.
     streams = {

@@ -78,3 +78,8 @@ def publish(name: str, lab: Lab) -> None:
 
 def published(name: str) -> pd.DataFrame:
     return pd.read_csv(PUBLISHED / f"{name}.csv")
+
+
+def provenance(name: str) -> dict[str, str]:
+    """What measured the experiment `name`. It is empty if that has not been run."""
+    return dict(json.loads(file.read_bytes())) if (file := PUBLISHED / f"{name}.json").exists() else {}

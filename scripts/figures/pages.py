@@ -1,6 +1,5 @@
 """The tables of the docs. Each stands between the lines <!-- table NAME --> and <!-- end -->."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ import pandas as pd
 
 from gltmn.runs.sweep import interval, spell
 
-from .lab import EXPERIMENTS, PUBLISHED, ROOT
+from .lab import EXPERIMENTS, ROOT, provenance
 
 MARKED = re.compile(r"(<!-- table (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {}
@@ -54,12 +53,15 @@ def markdown(cells: pd.DataFrame) -> str:
 
 @table
 def experiments() -> pd.DataFrame:
-    rows = {
-        f"[`{name}`](../reports/published/{name}.csv)": {"what it measures": (measure.__doc__ or "").split("\n")[0]}
-        | json.loads((PUBLISHED / f"{name}.json").read_bytes())
-        for name, measure in EXPERIMENTS.items()
-    }
-    return pd.DataFrame(rows).T.rename_axis("experiment")[["what it measures", "commit", "processor"]]
+    rows = {}
+    for name, measure in EXPERIMENTS.items():
+        about = provenance(name)
+        rows[f"[`{name}`](../reports/published/{name}.csv)" if about else f"`{name}`"] = {
+            "what it measures": (measure.__doc__ or "").split("\n")[0],
+            "commit": about.get("commit", "not yet run"),
+            "processor": about.get("processor", "").partition(",")[0],
+        }
+    return pd.DataFrame(rows).T.rename_axis("experiment")
 
 
 def pages() -> Iterator[tuple[Path, str]]:

@@ -10,8 +10,8 @@ from gltmn.metrics import METRICS
 from gltmn.report.paper import PaperColumn
 from gltmn.reproduce import reproduce
 
-from .lab import SEEDS, Lab, Row, experiment, published, scores
-from .pages import differences, over_seeds, table
+from .lab import SEEDS, Lab, Row, experiment, provenance, published, scores
+from .pages import over_seeds, table
 from .text import COLUMNS
 
 CANDIDATES = (
@@ -61,10 +61,6 @@ def paper_plastic(lab: Lab) -> Iterator[Row]:
     return _column(lab, "plastic")
 
 
-def _table_1() -> pd.DataFrame:
-    return pd.concat(published(f"paper-{model}") for model in ("gltmn", "poe", "plastic"))
-
-
 @table
 def paper_search_table() -> pd.DataFrame:
     return over_seeds(published("paper-search"), COLUMNS).rename_axis("candidate")
@@ -74,12 +70,8 @@ def paper_search_table() -> pd.DataFrame:
 def table_1_table() -> pd.DataFrame:
     def theirs(model: str) -> str:
         figures = [PaperColumn("char", 10_000).figure(model, metric) for metric in ("perplexity", "confusion")]
-        return "" if None in figures else "{:g} / {:g}".format(*figures)
+        return " / ".join(f"{figure:g}" for figure in figures if figure is not None)
 
-    rows = _table_1()
+    names = (f"paper-{model}" for model in ("gltmn", "poe", "plastic"))
+    rows = pd.concat(published(name) for name in names if provenance(name))
     return over_seeds(rows, COLUMNS).assign(**{"the paper's": [theirs(model) for model in rows["model"].unique()]})
-
-
-@table
-def table_1_differences() -> pd.DataFrame:
-    return differences(_table_1(), "gltmn", COLUMNS)

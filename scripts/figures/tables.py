@@ -94,7 +94,7 @@ def forests(lab: Lab) -> Iterator[Row]:
     from gltmn.river import Classifier
 
     for name, rows in every_table(lab).items():
-        trials = [("SRP", form, SRPClassifier(seed=0)) for form in ("number", "one-hot")]
+        trials: list[tuple[str, str, Any]] = [("SRP", form, SRPClassifier(seed=0)) for form in ("number", "one-hot")]
         forms = ("number", "one-hot", "category") if rows["target"].nunique() > 2 else ("number", "one-hot")
         trials += [("ARF", form, arf(form)) for form in forms]
         if name in RECURRING:
