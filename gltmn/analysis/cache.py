@@ -45,7 +45,7 @@ def plot_cache(run: Run | Mapping[str, ModelRun], batches: int = 40) -> Figure:
             right.text(turnover, 0.03, " old class gone", transform=right.get_xaxis_transform(), color="#555555")
         every = -(-len(names) // by_width(30, 20))
         left.set_xticks(range(0, len(names), every), names[::every], rotation=90 if extra else 0)
-        left.set(ylabel="nats a token saved", title="By class")
+        left.set(xlabel="", ylabel="nats a token saved", title="By class")
         right.set(xlabel="batch after the switch", ylabel=by_width("", "nats a token saved"), title="After a switch")
         line_legend(right, (f"{name}+cache" for name in gains))
         for ax in (left, right):
