@@ -57,6 +57,7 @@ website:
           - docs/tables.md
           - backbones.ipynb
           - docs/performance.md
+          - docs/figures.md
       - section: The method
         contents:
           - 00_gltmn.ipynb

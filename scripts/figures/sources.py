@@ -55,7 +55,7 @@ def tokenised(line: str) -> str:
 
 
 def sentences(paragraph: str) -> list[str]:
-    """Split where a capital follows a full stop, unless that ends an initial or a short title, such as Mrs."""
+    """Split where a capital follows a full stop, unless that ends an initial, a title or a word of two letters."""
     return re.split(r'(?<=[a-z0-9)][a-z0-9 ][a-z0-9)] [.?!]) (?=[A-Z]|" [A-Z])', tokenised(paragraph))
 
 

@@ -113,4 +113,6 @@ def long_fragments_table() -> pd.DataFrame:
 
 @table
 def room_table() -> pd.DataFrame:
-    return over_seeds(published("room"), {"perplexity": ("perplexity", 2)})
+    order = ["room-1", "room-5", "room-12", "merge-5", "evict-5", "gltmn", "gltmn-distil"]
+    rows = published("room").set_index("model").loc[order].reset_index()
+    return over_seeds(rows, {"perplexity": ("perplexity", 2)})
