@@ -11,7 +11,7 @@ from gltmn.report.paper import PaperColumn
 from gltmn.reproduce import reproduce
 
 from .lab import SEEDS, Lab, Row, experiment, provenance, published, scores
-from .pages import over_seeds, table
+from .pages import differences, over_seeds, table
 from .text import COLUMNS
 
 CANDIDATES = (
@@ -66,12 +66,21 @@ def paper_search_table() -> pd.DataFrame:
     return over_seeds(published("paper-search"), COLUMNS).rename_axis("candidate")
 
 
+def _test_rows() -> pd.DataFrame:
+    names = (f"paper-{model}" for model in ("gltmn", "poe", "plastic"))
+    return pd.concat(published(name) for name in names if provenance(name))
+
+
 @table
 def table_1_table() -> pd.DataFrame:
     def theirs(model: str) -> str:
         figures = [PaperColumn("char", 10_000).figure(model, metric) for metric in ("perplexity", "confusion")]
         return " / ".join(f"{figure:g}" for figure in figures if figure is not None)
 
-    names = (f"paper-{model}" for model in ("gltmn", "poe", "plastic"))
-    rows = pd.concat(published(name) for name in names if provenance(name))
+    rows = _test_rows()
     return over_seeds(rows, COLUMNS).assign(**{"the paper's": [theirs(model) for model in rows["model"].unique()]})
+
+
+@table
+def table_1_differences() -> pd.DataFrame:
+    return differences(_test_rows(), "gltmn", COLUMNS)
