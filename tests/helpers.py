@@ -1,6 +1,9 @@
 import json
 import random
 import sys
+import threading
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -33,6 +36,17 @@ def flags(**parameters):
 
 def losses(folder):
     return [json.loads(line)["loss"] for line in (Path(folder) / "losses.jsonl").read_text().splitlines()]
+
+
+@contextmanager
+def serving(handler):
+    """An HTTP server on a free port of the loopback interface."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def snapshot(folder):

@@ -4,14 +4,13 @@ import gzip
 import hashlib
 import io
 import os
-import threading
 import zipfile
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
-from helpers import TINY
+from helpers import TINY, serving
 
 from gltmn.data import corpus, download
 from gltmn.data.stream import make_stream
@@ -44,9 +43,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.fixture
+def server():
+    with serving(Handler) as server:
+        yield server
+
+
 @pytest.fixture(autouse=True)
-def server(monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+def _serve_the_corpora(server, monkeypatch):
     with zipfile.ZipFile(wiki := io.BytesIO(), "w") as archive:
         archive.writestr("wikitext-103-raw/wiki.train.raw", numbered("wiki"))
     server.asked, server.cut, server.busy, server.labels_gzip = [], {}, 0, False
@@ -70,10 +74,6 @@ def server(monkeypatch):
     monkeypatch.setattr(download, "_RETRY", download._RETRY.new(backoff_factor=0))
     monkeypatch.setattr(corpus, "_SAMPLE", 3000)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
 
 
 def stream(name, **changes):

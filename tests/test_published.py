@@ -2,13 +2,12 @@
 
 import json
 import sys
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, serving
 
 sys.path.append(str(ROOT))
 
@@ -24,11 +23,8 @@ def host(tmp_path):
             file = tmp_path / "served" / sources.WMT / pattern.format(name)
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes("".join(f"{code} {5 * number + line} &amp;  more\x85\n" for line in range(5)).encode())
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with serving(partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")) as server:
         yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.fixture
