@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from gltmn.analysis.cache import plot_cache
+from gltmn.analysis.cache import cache_gains, plot_cache
 from gltmn.analysis.contexts import context_table, delays, plot_contexts, purity
 from gltmn.analysis.recovery import plot_recovery
 from gltmn.analysis.weights import cluster_fragments, fragment_weights, plot_weights
-from gltmn.metrics import METRICS, PROBE_METRICS
+from gltmn.metrics import METRICS, PROBE_METRICS, second_half
 from gltmn.runs.folder import Run
 
 from .animation import save_animation
@@ -54,12 +54,20 @@ def news(lab: Lab) -> Iterator[Row]:
 
 @experiment
 def domains(lab: Lab) -> Iterator[Row]:
-    """four kinds of English by word, with and without the Neural Cache, and the cache's picture"""
+    """four kinds of English by word, with and without the Neural Cache"""
     models = "gltmn,plastic,poe,lstm,independent,ngram,gltmn-recall,gltmn-hybrid,gltmn+cache,lstm+cache"
     long_cache = "long-cache=lstm+cache(cache_size=5000)"
-    runs = lab.seeds(corpus=lab.data.domains(), level="word", fragments=20, models=f"{models},{long_cache}")
-    save_picture(plot_cache(runs[0]), "domains-cache")
-    return results(runs)
+    return results(lab.seeds(corpus=lab.data.domains(), level="word", fragments=20, models=f"{models},{long_cache}"))
+
+
+@experiment
+def cache_by_domain(lab: Lab) -> Iterator[Row]:
+    """the nats that the cache saves in each of those domains, for seed 0, and their picture"""
+    models = "gltmn,lstm,gltmn+cache,lstm+cache"
+    run = lab.run("seed0", corpus=lab.data.domains(), level="word", fragments=20, seed=0, models=models)
+    save_picture(plot_cache(run), "domains-cache")
+    for model, log in cache_gains(run).items():
+        yield {"model": model, "seed": 0} | second_half(log).groupby("domain_name")["loss"].mean().to_dict()
 
 
 @experiment
