@@ -10,7 +10,7 @@ from gltmn.metrics import METRICS
 from gltmn.report.paper import PaperColumn
 from gltmn.reproduce import reproduce
 
-from .lab import SEEDS, Lab, Row, experiment, provenance, published, scores
+from .lab import SEEDS, Lab, Row, experiment, published, scores
 from .pages import differences, over_seeds, table
 from .text import COLUMNS
 
@@ -67,8 +67,7 @@ def paper_search_table() -> pd.DataFrame:
 
 
 def _test_rows() -> pd.DataFrame:
-    names = (f"paper-{model}" for model in ("gltmn", "poe", "plastic"))
-    return pd.concat(published(name) for name in names if provenance(name))
+    return pd.concat(published(f"paper-{model}") for model in ("gltmn", "poe", "plastic"))
 
 
 @table
